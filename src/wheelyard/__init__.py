@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from wheelyard.build.pipeline import Built as Built
+    from wheelyard.build.retest import smoke_wheels as smoke_wheels
     from wheelyard.build.schedule import BuildFailed as BuildFailed
     from wheelyard.build.schedule import BuildOptions as BuildOptions
     from wheelyard.build.schedule import build_wheels as build_wheels
@@ -15,15 +16,25 @@ if TYPE_CHECKING:
     from wheelyard.check.findings import Finding as Finding
     from wheelyard.check.verdict import Verdict as Verdict
     from wheelyard.check.wheels import check_wheels as check_wheels
+    from wheelyard.ci.github import Event as Event
+    from wheelyard.ci.plan import Plan as Plan
+    from wheelyard.ci.plan import plan_run as plan_run
     from wheelyard.config.model import CheckSettings as CheckSettings
     from wheelyard.doctor.diagnose import Diagnosis as Diagnosis
     from wheelyard.doctor.diagnose import diagnose as diagnose
     from wheelyard.edit.apply import Edited as Edited
     from wheelyard.edit.apply import edit_wheels as edit_wheels
     from wheelyard.edit.edits import Edits as Edits
+    from wheelyard.elsewhere.dispatch import build_elsewhere as build_elsewhere
+    from wheelyard.elsewhere.images import ImageState as ImageState
+    from wheelyard.elsewhere.images import build_images as build_images
     from wheelyard.errors import FaultError as FaultError
     from wheelyard.errors import InputError as InputError
     from wheelyard.errors import WheelyardError as WheelyardError
+    from wheelyard.generate.devcontainer import generate_devcontainer as generate_devcontainer
+    from wheelyard.generate.images import generate_images as generate_images
+    from wheelyard.generate.output import Generated as Generated
+    from wheelyard.generate.workflows import generate_workflows as generate_workflows
     from wheelyard.index.add import Published as Published
     from wheelyard.index.add import index_add as index_add
     from wheelyard.index.manage import index_promote as index_promote
@@ -50,16 +61,25 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "build.pipeline": ("Built",),
+    "build.retest": ("smoke_wheels",),
     "build.schedule": ("BuildFailed", "BuildOptions", "build_wheels"),
     "catalog.libraries": ("Provider",),
     "check.findings": ("Finding",),
     "check.verdict": ("Verdict",),
     "check.wheels": ("check_wheels",),
+    "ci.github": ("Event",),
+    "ci.plan": ("Plan", "plan_run"),
     "config.model": ("CheckSettings",),
     "doctor.diagnose": ("Diagnosis", "diagnose"),
     "edit.apply": ("Edited", "edit_wheels"),
     "edit.edits": ("Edits",),
+    "elsewhere.dispatch": ("build_elsewhere",),
+    "elsewhere.images": ("ImageState", "build_images"),
     "errors": ("FaultError", "InputError", "WheelyardError"),
+    "generate.devcontainer": ("generate_devcontainer",),
+    "generate.images": ("generate_images",),
+    "generate.output": ("Generated",),
+    "generate.workflows": ("generate_workflows",),
     "index.add": ("Published", "index_add"),
     "index.manage": ("index_promote", "index_prune", "index_rebuild", "index_yank"),
     "index.pypi": ("prepare_for_pypi", "upload_to_pypi"),

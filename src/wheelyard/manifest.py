@@ -1,10 +1,13 @@
 """`wheelyard.json`: what a build records in a wheel, so that it can be judged without its project."""
 
+from pathlib import Path
+
 import msgspec
 
 from wheelyard.catalog.libraries import Provider
 from wheelyard.config.model import CheckSettings
 from wheelyard.errors import InputError
+from wheelyard.wheel.archive import Wheel
 
 FILE = "wheelyard.json"
 FORMAT = 1
@@ -40,3 +43,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
         if manifest.format > FORMAT:
             raise InputError(f"{where}: {FILE} has format {manifest.format}", "Upgrade wheelyard to read it.")
         return manifest
+
+
+def of_wheel(path: Path) -> Manifest:
+    with Wheel(path) as wheel:
+        return Manifest.parse(wheel.info(FILE), str(path))

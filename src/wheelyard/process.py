@@ -60,25 +60,26 @@ def run(
     env: Mapping[str, str] | None = None,
     log: Callable[[str], None] | None = None,
     stdin: Path | None = None,
+    stdout: Path | None = None,
     children: Children | None = None,
 ) -> str:
     """Run `command` and return its output.
 
     With `log`, the command and each line of both its streams are passed to it, with the passwords in
-    URLs masked. Without, the result is standard output alone, exactly as printed.
+    URLs masked. Without, the result is standard output alone, exactly as printed, unless that goes to `stdout`.
     """
     arguments = [os.fspath(argument) for argument in command]
     shown = without_credentials(shlex.join(arguments))
     if log:
         log(f"$ {shown}")
-    with (stdin or Path(os.devnull)).open("rb") as source:
+    with (stdin or Path(os.devnull)).open("rb") as source, (stdout or Path(os.devnull)).open("wb") as sink:
         try:
             child = subprocess.Popen(
                 arguments,
                 cwd=cwd,
                 env=env,
                 stdin=source,
-                stdout=subprocess.PIPE,
+                stdout=sink if stdout else subprocess.PIPE,
                 stderr=subprocess.STDOUT if log else subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace" if log else "surrogateescape",
@@ -99,6 +100,7 @@ def run(
             raise
         finally:
             children.running.discard(child)
+    output = output or ""
     if child.returncode and children.stopped:
         raise StoppedError
     if child.returncode:

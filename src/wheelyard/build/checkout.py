@@ -16,7 +16,7 @@ from wheelyard.errors import FaultError
 
 def copy_project(job: Job) -> None:
     job.forget_bytecode(job.source_copy)
-    _copy_sources(job.run.sources, job.source_copy)
+    copy_sources(job.run.sources, job.source_copy, ["--shared"])
 
 
 def apply_patches(job: Job) -> None:
@@ -24,9 +24,10 @@ def apply_patches(job: Job) -> None:
         _apply_patch(job, patch, job.project_copy)
 
 
-def _copy_sources(sources: Sources, destination: Path) -> None:
+def copy_sources(sources: Sources, destination: Path, clone_flags: list[str]) -> None:
+    """The flags say how the copy gets its history: `--shared` borrows it."""
     for checkout in sources.checkouts:
-        _share_history(sources.root / checkout, destination / checkout)
+        _copy_history(sources.root / checkout, destination / checkout, clone_flags)
     for folder in {Path(name).parent for name in sources.files} | {sources.project}:
         (destination / folder).mkdir(parents=True, exist_ok=True)
     for name in sources.files:
@@ -45,10 +46,10 @@ def _copy_sources(sources: Sources, destination: Path) -> None:
         os.utime(destination / checkout / ".git/index", (later, later))
 
 
-def _share_history(original: Path, copy: Path) -> None:
-    """Backends ask git for versions and file lists. This repository borrows objects and writes none back."""
+def _copy_history(original: Path, copy: Path, clone_flags: list[str]) -> None:
+    """Backends ask git for versions and file lists. This repository writes nothing back."""
     copy.mkdir(parents=True, exist_ok=True)
-    git(copy, "clone", "--quiet", "--shared", "--no-checkout", original, ".")
+    git(copy, "clone", "--quiet", *clone_flags, "--no-checkout", original, ".")
     listing = copy / ".git" / "entries"
     listing.write_bytes(git(original, "ls-files", "--stage", "-z").encode(errors="surrogateescape"))
     git(copy, "update-index", "-z", "--index-info", stdin=listing)

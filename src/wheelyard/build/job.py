@@ -38,6 +38,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     build_tag: str
     today: datetime.date
     progress: Progress
+    log_dir: Path
     children: process.Children
 
 
@@ -100,8 +101,9 @@ def bytecode_folder() -> Path:
 
 @contextmanager
 def open_job(run: Run, variant: Variant, tools: Tools) -> Iterator[Job]:
+    run.log_dir.mkdir(parents=True, exist_ok=True)
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    log_path = cache_dir("logs") / f"{run.project.root.name}-{variant.name}-{stamp}.log"
+    log_path = run.log_dir / f"{run.project.root.name}-{variant.name}-{stamp}.log"
     with _work_folder(variant) as folder, log_path.open("w", encoding="utf-8", errors="replace", buffering=1) as log:
         job = Job(run, variant, tools, folder, log)
         try:

@@ -28,18 +28,25 @@ from wheelyard.wheel.name import checked_build_tag
 
 # Each has environments and a copy of the project on disk.
 _MOST_AT_ONCE = 8
+TIME_LIMIT = "time limit"
 _FEWEST_JOBS_FOR_A_FIRST_BUILD = 8
 
 
 class BuildFailed(FaultError):
     """Some variants failed. `built` holds the others, whose wheels are in place."""
 
-    def __init__(self, failures: dict[str, WheelyardError], built: list[Built]) -> None:
+    def __init__(self, failures: dict[str, WheelyardError], built: list[Built], unfinished: Sequence[str] = ()) -> None:
         first, *rest = failures.values()
         super().__init__(first.problem, first.fix)
         self.exit_status = max(error.exit_status for error in (first, *rest))
         self.failures = failures
         self.built = built
+        self.unfinished = list(unfinished)
+        """The variants that were stopped, or never started."""
+
+
+def time_is_up() -> FaultError:
+    return FaultError("the time limit was reached", "Run it again: it resumes from the compiled objects.")
 
 
 class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,6 +63,10 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
     """More earlier wheels: files, folders or the URLs of indexes."""
     time_limit: float | None = None
     """In seconds."""
+    date: datetime.date | None = None
+    """Of a nightly. Default: today, in UTC."""
+    log_dir: Path | str | None = None
+    """For the logs of failed builds. Default: in the cache."""
 
 
 def build_wheels(
@@ -69,21 +80,26 @@ def build_wheels(
     options = options or BuildOptions()
     loaded = Project(project, options.config)
     loaded.require_build_files()
-    variants = _variants_for_here(loaded, options, progress)
-    run = Run(
-        project=loaded,
-        sources=Sources(loaded.root, (Path(wheel_dir), cache_dir())),
-        wheel_dir=Path(wheel_dir),
+    variants = variants_for_here(loaded, options, progress)
+    return _Schedule(start_run(loaded, Path(wheel_dir), options, progress), variants, options).build_all()
+
+
+def start_run(project: Project, wheel_dir: Path, options: BuildOptions, progress: Progress) -> Run:
+    log_dir = Path(options.log_dir or cache_dir("logs")).absolute()
+    return Run(
+        project=project,
+        sources=Sources(project.root, (wheel_dir, log_dir, cache_dir())),
+        wheel_dir=wheel_dir,
         channel=options.channel,
         build_tag=checked_build_tag(options.build_tag),
-        today=datetime.datetime.now(datetime.UTC).date(),
+        today=options.date or datetime.datetime.now(datetime.UTC).date(),
         progress=progress,
+        log_dir=log_dir,
         children=process.Children(),
     )
-    return _Schedule(run, variants, options).build_all()
 
 
-def _variants_for_here(project: Project, options: BuildOptions, progress: Progress) -> list[Variant]:
+def variants_for_here(project: Project, options: BuildOptions, progress: Progress) -> list[Variant]:
     matrix = expand(project, options.only, pull_request=options.pull_request)
     here = [variant for variant in matrix.variants if can_build_here(variant)]
     elsewhere = listing(variant.name for variant in matrix.variants if not can_build_here(variant))
@@ -115,17 +131,15 @@ class _Schedule:
             futures = [pool.submit(self._build, variant, tools[variant.name], turn) for variant, turn in turns]
             try:
                 if wait(futures, self._options.time_limit).not_done:
-                    problem = "the time limit was reached"
-                    self._failures["time limit"] = FaultError(
-                        problem, "Run it again: it resumes from the compiled objects."
-                    )
+                    self._failures[TIME_LIMIT] = time_is_up()
             finally:
                 self._run.children.stop()
         for future in futures:
             future.result()
         built = [self._built[variant.name] for variant in self._variants if variant.name in self._built]
         if self._failures:
-            raise BuildFailed(self._failures, built)
+            settled = self._built.keys() | self._failures.keys()
+            raise BuildFailed(self._failures, built, [v.name for v in self._variants if v.name not in settled])
         return built
 
     def _gather_tools(self) -> dict[str, Tools]:

@@ -1,16 +1,20 @@
 """`wheelyard build`"""
 
 import argparse
+import datetime
 import re
+from pathlib import Path
 
 from wheelyard.build.pipeline import Built
-from wheelyard.build.schedule import BuildFailed, BuildOptions, build_wheels
+from wheelyard.build.schedule import TIME_LIMIT, BuildFailed, BuildOptions, build_wheels
 from wheelyard.check.findings import plural
+from wheelyard.ci.github import run_build_tag
 from wheelyard.cli import flags, terminal
 from wheelyard.cli.findings import show_details
 from wheelyard.cli.live import TerminalProgress
 from wheelyard.cli.terminal import Styled
 from wheelyard.errors import WheelyardError
+from wheelyard.files import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_wheel_dir(parser)
     flags.add_selection(parser)
     add = parser.add_argument
-    add("--build-tag", default="", metavar="N", help="tells reruns of one version apart")
+    add("--build-tag", default="", metavar="N", help="tells reruns of one version apart; `auto` counts GitHub's runs")
+    add("--date", type=datetime.date.fromisoformat, metavar="YYYY-MM-DD", help="of a nightly (default: today, in UTC)")
     add(
         "-j",
         "--jobs",
@@ -32,6 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--reuse-from", action="append", default=[], metavar="DIR|URL", help="more earlier wheels: a folder or an index"
     )
     add("--time-limit", type=_seconds, metavar="TIME", help="stop after this long, like 90m; the next run resumes")
+    add("--unfinished", default="", metavar="FILE", help="at the time limit, list the variants left here, and exit 0")
+    add("--log-dir", type=Path, metavar="DIR", help="for the logs of failed builds (default: in the cache)")
+    add(
+        "--container",
+        nargs="?",
+        const="",
+        metavar="IMAGE",
+        help="build in a container (default: each variant's `image`; `configured` builds those with none here)",
+    )
+    add("--on", default="", metavar="ssh://HOST", help="build on another machine")
     flags.add_json(parser)
 
 
@@ -41,7 +56,9 @@ def run(options: argparse.Namespace) -> int:
         only=options.only,
         pull_request=options.pull_request,
         channel=options.channel,
-        build_tag=options.build_tag,
+        build_tag=run_build_tag() if options.build_tag == "auto" else options.build_tag,
+        date=options.date,
+        log_dir=options.log_dir,
         jobs=options.jobs,
         keep_going=options.keep_going,
         reuse=not options.no_reuse,
@@ -49,20 +66,37 @@ def run(options: argparse.Namespace) -> int:
         time_limit=options.time_limit,
     )
     failures: dict[str, WheelyardError] = {}
+    unfinished: list[str] = []
     try:
         with TerminalProgress(options.verbose) as progress:
-            results = build_wheels(options.project, options.wheel_dir, settings, progress=progress)
+            results = _build(options, settings, progress)
     except BuildFailed as failed:
         if options.debug:
             raise
-        results, failures = failed.built, failed.failures
+        results, failures, unfinished = failed.built, failed.failures, failed.unfinished
+    if options.unfinished and failures.keys() == {TIME_LIMIT}:
+        with atomic_write(Path(options.unfinished)) as file:
+            file.write("".join(f"{name}\n" for name in unfinished).encode())
+        terminal.tell(f"The time limit was reached, with {plural(len(unfinished), 'variant')} left.")
+        failures = {}
     if options.json:
-        terminal.print_json({"wheels": results, "failed": {name: str(error) for name, error in failures.items()}})
+        failed_texts = {name: str(error) for name, error in failures.items()}
+        terminal.print_json({"wheels": results, "failed": failed_texts, "unfinished": unfinished})
     elif results:
         _report(results, options.verbose)
     for error in failures.values():
         terminal.report_error(error)
     return max((error.exit_status for error in failures.values()), default=0)
+
+
+def _build(options: argparse.Namespace, settings: BuildOptions, progress: TerminalProgress) -> list[Built]:
+    if options.container is None and not options.on:
+        return build_wheels(options.project, options.wheel_dir, settings, progress=progress)
+    from wheelyard.elsewhere.dispatch import build_elsewhere
+
+    return build_elsewhere(
+        options.project, options.wheel_dir, settings, container=options.container, on=options.on, progress=progress
+    )
 
 
 def _report(results: list[Built], verbose: bool) -> None:

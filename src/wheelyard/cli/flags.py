@@ -8,14 +8,14 @@ def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def add_wheel_dir(parser: argparse.ArgumentParser) -> None:
+def add_wheel_dir(parser: argparse.ArgumentParser, text: str = "where results go") -> None:
     parser.add_argument(
         "-w",
         "--wheel-dir",
         type=Path,
         default="wheelhouse",
         metavar="DIR",
-        help="where results go (default: wheelhouse)",
+        help=f"{text} (default: wheelhouse)",
     )
 
 
@@ -24,8 +24,22 @@ def add_project(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="a config to use in place of the project's own")
 
 
+def add_only(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="only variants with such a name; commas part several",
+    )
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--label", dest="labels", action="append", default=[], help="one of the pull request's labels")
+
+
 def add_selection(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--only", action="append", default=[], metavar="GLOB", help="only variants with such a name")
+    add_only(parser)
     parser.add_argument("--pull-request", action="store_true", help="only the reduced matrix for pull requests")
     parser.add_argument(
         "--channel",

@@ -17,6 +17,7 @@ COMMANDS = {
     "matrix": "list a project's variants",
     "matrix test-infra": "stand in for pytorch/test-infra's matrix generator",
     "build": "build, repair, check and smoke-test each variant of a project",
+    "smoke": "repeat the smoke test of built wheels, on a machine with a GPU",
     "repair": "vendor a wheel's outside libraries, and give it the tag that its binaries allow",
     "edit": "change a wheel's version, tags, requirements or members",
     "inspect": "show what is in a wheel",
@@ -24,6 +25,12 @@ COMMANDS = {
     "check": "say whether wheels will load and run",
     "doctor": "say why an installed package fails in an environment",
     "index": "publish wheels in an index with channels, on a folder or S3",
+    "generate workflows": "write the GitHub workflows that build, check and publish the matrix",
+    "generate images": "write Dockerfiles and a Bake file",
+    "generate devcontainer": "write a development container for each accelerator",
+    "images": "list the project's container images, and build those that are not there yet",
+    "ci plan": "decide a workflow run's channel and jobs",
+    "ci free-disk": "delete the unused toolchains of a GitHub-hosted runner",
 }
 
 
@@ -75,13 +82,28 @@ def _with_whole_command(arguments: Sequence[str]) -> list[str]:
     return [*arguments[:at], command, *arguments[at + 2 :]] if command in COMMANDS else list(arguments)
 
 
+def _explain_unknown(word: str, arguments: Sequence[str]) -> None:
+    group = {name.partition(" ")[2]: text for name, text in COMMANDS.items() if name.startswith(f"{word} ")}
+    if not group:
+        raise InputError(f"there is no command {word!r}", suggest(word, COMMANDS))
+    parser = argparse.ArgumentParser(prog=f"wheelyard {word}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, text in group.items():
+        commands.add_parser(name, help=text)
+    rest = arguments[arguments.index(word) + 1 :]
+    if rest and rest[0] in ("-h", "--help"):
+        parser.parse_args(rest[:1])
+    problem = f"there is no command '{word} {rest[0]}'" if rest else f"`{word}` needs a second word"
+    raise InputError(problem, suggest(rest[0] if rest else "", group))
+
+
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="wheelyard", description=(wheelyard.__doc__ or "").partition("\n")[0])
     parser.add_argument("-V", "--version", action="version", version=f"wheelyard {wheelyard.__version__}")
     flags.add_common(parser, default=False)
     chosen = next((argument for argument in arguments if not argument.startswith("-")), None)
     if chosen and chosen not in COMMANDS:
-        raise InputError(f"there is no command {chosen!r}", suggest(chosen, COMMANDS))
+        _explain_unknown(chosen, arguments)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in [chosen] if chosen else COMMANDS:
         command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])

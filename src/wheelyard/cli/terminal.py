@@ -77,6 +77,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Text]], indent: s
         say(indent, *cells)
 
 
+def print_diff(diff: str) -> None:
+    styles: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+    for line in diff.removesuffix("\n").split("\n"):
+        say(Styled(line.removesuffix("\r"), styles.get(line[:1])))
+
+
 def size_text(size: int) -> str:
     for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
         if abs(size) >= scale:
@@ -94,6 +100,18 @@ def report_error(error: WheelyardError) -> None:
 def github_command(command: str, text: str = "") -> None:
     if on_github():
         _write(sys.stderr, f"::{command}::" + text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+
+
+def github_outputs(values: dict[str, object]) -> None:
+    """Each on one line, so that no value can set another output. Any but text and booleans becomes JSON."""
+    texts = {
+        name: str(value) if isinstance(value, str | bool) else msgspec.json.encode(value).decode()
+        for name, value in values.items()
+    }
+    lines = [f"{name}=" + re.sub(r"[\r\n]", " ", text) for name, text in texts.items()]
+    if file := os.environ.get("GITHUB_OUTPUT"):
+        with Path(file).open("a", encoding="utf-8") as outputs:
+            outputs.writelines(f"{line}\n" for line in lines)
 
 
 def github_summary(title: str, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> None:

@@ -111,12 +111,65 @@ class Settings(Table, frozen=True, kw_only=True):
     runner: Annotated[
         str, Meta(description="The GitHub runner to build on. Default: a hosted one for the platform.")
     ] = ""
+    gpu_runner: Annotated[
+        str, Meta(description="The GitHub runner with a GPU that repeats the smoke test of a GPU variant.")
+    ] = ""
+    image: Annotated[
+        str,
+        Meta(description="The container to build in: one of `images`, a PyTorch-style name, or any image's reference."),
+    ] = ""
     repair: RepairSettings = RepairSettings()
     check: CheckSettings = CheckSettings()
 
 
 class Override(Settings, frozen=True, kw_only=True):
     select: Annotated[Strings, Meta(description="The variants to change, as globs on their names.")]
+
+
+class ImageSettings(Table, frozen=True, kw_only=True):
+    kind: Annotated[
+        Literal["builder", "ci", "dev", "runtime"] | None,
+        Meta(description="What it is for. Default: what its name says, or else `builder`."),
+    ] = None
+    os: Annotated[str, Meta(description="`almalinux8`, `focal`, `jammy`, `noble` or `bookworm`.")] = ""
+    base: Annotated[str, Meta(description="An image of that system to start from, in place of the public one.")] = ""
+    machine: Annotated[str, Meta(description="`x86_64`, `aarch64` or `s390x`.")] = ""
+    accelerator: Annotated[str, Meta(description="Like `cu130`.")] = ""
+    python: Annotated[Strings, Meta(description="Default: the project's for a builder, or else its first.")] = ()
+    components: Annotated[
+        Strings, Meta(description="More parts, like `cudnn` or `gcc 14`. `no ccache` leaves a usual one out.")
+    ] = ()
+    packages: Annotated[Strings, Meta(description="Packages of its system.")] = ()
+    requires: Annotated[Strings, Meta(description="Python requirements. A runtime image's must be exact.")] = ()
+    index: Annotated[str, Meta(description="The index that they come from.")] = ""
+
+
+class CiSettings(Table, frozen=True, kw_only=True):
+    install: Annotated[str, Meta(description="How generated workflows get wheelyard: a URL or a path.")] = ""
+    index: Annotated[
+        str,
+        Meta(description="Where they publish: `s3://BUCKET/PREFIX`, or a folder on `ci.runner`. Default: an artifact."),
+    ] = ""
+    aws_role: Annotated[str, Meta(description="The role that they assume through OIDC to write to S3.")] = ""
+    aws_region: Annotated[str, Meta(description="The bucket's region.")] = "us-east-1"
+    pypi: Annotated[bool, Meta(description="Whether a promotion goes on to PyPI.")] = False
+    pypi_accelerator: Annotated[str, Meta(description="The accelerator that PyPI gets, if there are several.")] = ""
+    pypi_torch: Annotated[str, Meta(description="The torch that PyPI gets, if there are several.")] = ""
+    nightly: Annotated[str, Meta(description="The cron line of the nightly build; empty for none.")] = "17 7 * * *"
+    channel: Annotated[
+        Literal["nightly", "test"], Meta(description="The channel of a run that is started by hand.")
+    ] = "nightly"
+    all_label: Annotated[str, Meta(description="The label that gives a pull request the whole matrix.")] = (
+        "ciflow/binaries/all"
+    )
+    implied_labels: Annotated[dict[str, Strings], Meta(description="For a label, the others that it brings.")] = {}
+    runner: Annotated[str, Meta(description="The runner that plans, checks and publishes.")] = "ubuntu-24.04"
+    minutes: Annotated[int, Meta(description="The longest that a build job may run.")] = 360
+    rounds: Annotated[int, Meta(description="How many jobs in a row one build may take, each resuming the last.")] = 2
+    registry: Annotated[str, Meta(description="Where images are pushed, like `ghcr.io/acme`.")] = ""
+    image_tags: Annotated[
+        dict[str, str], Meta(description="Tags to use in place of those that derive from the images' contents.")
+    ] = {}
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -156,4 +209,6 @@ class Config(Settings, frozen=True, kw_only=True):
     catalog: Annotated[
         Strings, Meta(description="Files that extend or override the catalog, relative to the config file.")
     ] = ()
+    ci: CiSettings = CiSettings()
+    images: Annotated[dict[str, ImageSettings], Meta(description="Container images, by name.")] = {}
     overrides: Annotated[tuple[Override, ...], Meta(description="Other values for some variants. Later ones win.")] = ()

@@ -86,6 +86,18 @@ class Project:
         path = self.root / file
         return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
 
+    @cached_property
+    def name(self) -> str:
+        """Normalised. The folder's, if only the backend knows better."""
+        in_script = re.search(r"""\bname\s*=\s*["']([\w.-]+)["']""", self.text_of("setup.py"))
+        stated = self.table("project").get("name") or (in_script[1] if in_script else self.root.name)
+        return re.sub(r"[^a-z0-9]+", "-", str(stated).lower()).strip("-") or "project"
+
+    @cached_property
+    def repository(self) -> Path:
+        """The top of the git checkout, or else the project's own folder."""
+        return next((folder for folder in (self.root, *self.root.parents) if (folder / ".git").exists()), self.root)
+
     @property
     def stated_version(self) -> str | None:
         """The version, if it can be read without running the backend."""

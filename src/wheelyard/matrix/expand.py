@@ -33,6 +33,7 @@ def list_variants(
 
 def expand(project: Project, only: Sequence[str] = (), *, pull_request: bool = False) -> Matrix:
     expansion = _Expansion(project)
+    only = [glob for entry in only for glob in entry.split(",")]
     variants, left_out, config = expansion.variants(), expansion.left_out, project.config
 
     def drop(reason: str, wanted: list[Variant]) -> list[Variant]:

@@ -34,7 +34,6 @@ def rows(project: Project, variants: list[Variant], channel: Channel) -> list[Ro
     versions = {
         label: str(variant.version(own, channel, today)) if own else None for label, variant in by_label.items()
     }
-    runners = {name: support.runner for name, support in project.catalog.platforms.items()}
     return [
         Row(
             variant.name,
@@ -47,10 +46,20 @@ def rows(project: Project, variants: list[Variant], channel: Channel) -> list[Ro
             variant.gpu_archs,
             label := variant.label,
             versions[label],
-            variant.settings.runner or runners.get(str(variant.platform), "self-hosted"),
+            runner_of(project, variant),
         )
         for variant in variants
     ]
+
+
+def runner_of(project: Project, variant: Variant) -> str:
+    support = project.catalog.platforms.get(str(variant.platform))
+    return variant.settings.runner or (support.runner if support else "self-hosted")
+
+
+def runner_labels(runner: str) -> list[str]:
+    """A runner is chosen by one label, or by several with commas between them."""
+    return [label.strip() for label in runner.split(",")]
 
 
 def github_matrices(jobs: list[Row]) -> list[dict[str, list[Row]]]:

@@ -1,7 +1,6 @@
 """Installs conda-forge packages into the cache, once for each set of them."""
 
 import hashlib
-import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -41,7 +40,7 @@ def conda_prefix(
         if not (prefix / _COMPLETE).is_file() or (prefix / _COMPLETE).read_text() != str(prefix):
             with progress.step("conda-forge", f"Fetching {', '.join(specs)}"):
                 shutil.rmtree(prefix, ignore_errors=True)
-                _install(request, prefix)
+                _install(specs, subdir_of(machine), glibc, prefix)
                 if finish:
                     finish(prefix)
                 (prefix / _COMPLETE).write_text(str(prefix))
@@ -53,15 +52,14 @@ def installed_builds(prefix: Path) -> list[str]:
     return sorted(file.stem for file in prefix.glob("conda-meta/*.json"))
 
 
-def _install(request: dict[str, Sequence[str]], prefix: Path) -> None:
-    channel = os.environ.get("WHEELYARD_CONDA_CHANNEL") or "conda-forge"
-    arguments: process.Command = [msgspec.json.encode(request).decode(), prefix, cache_dir("conda"), channel]
+def _install(specs: Sequence[str], subdir: str, glibc: str, prefix: Path) -> None:
+    arguments: process.Command = [subdir, glibc, cache_dir("conda"), prefix, *specs]
     try:
         # In a process of its own: rattler sometimes aborts the interpreter as it exits.
         process.run([sys.executable, "-P", Path(__file__).with_name("conda_child.py"), *arguments])
     except process.CommandError as error:
         cause = " ".join(error.output.split())[-400:]
         raise InputError(
-            f"{', '.join(request['specs'])} for {request['subdir']} could not be had from conda-forge: {cause}",
+            f"{', '.join(specs)} for {subdir} could not be had from conda-forge: {cause}",
             "Check the names and the network. WHEELYARD_CONDA_CHANNEL can name a mirror.",
         ) from None

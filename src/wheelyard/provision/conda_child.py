@@ -1,7 +1,6 @@
-"""Solves and installs one prefix. Usage: conda_child.py REQUEST PREFIX CACHE CHANNEL"""
+"""Installs conda-forge packages, as a script. Usage: SUBDIR GLIBC CACHE PREFIX SPEC..."""
 
 import asyncio
-import json
 import os
 import sys
 from pathlib import Path
@@ -9,14 +8,13 @@ from pathlib import Path
 import rattler
 
 
-async def install(request: str, prefix: str, cache: str, channel: str) -> None:
-    wanted = json.loads(request)
-    system = {"__unix": "0", "__linux": "5.15", "__glibc": wanted["glibc"]}
+async def install(subdir: str, glibc: str, cache: str, prefix: str, *specs: str) -> None:
+    system = {"__unix": "0", "__linux": "5.15", "__glibc": glibc}
     records = await rattler.solve(
-        [channel],
-        wanted["specs"],
+        [os.environ.get("WHEELYARD_CONDA_CHANNEL") or "conda-forge"],
+        specs,
         gateway=rattler.Gateway(cache_dir=Path(cache, "repodata")),
-        platforms=[wanted["subdir"], "noarch"],
+        platforms=[subdir, "noarch"],  # type: ignore[list-item]
         virtual_packages=[
             rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
             for name, version in system.items()

@@ -24,8 +24,11 @@ def find_python(python: Python, progress: Progress) -> Path:
     return fetch_python(python, Platform.running().machine, progress)
 
 
+def conda_spec(python: Python) -> str:
+    return f"python {python.version}.*" + f" *_{python.tag}" * (python.minor >= 13)
+
+
 def fetch_python(python: Python, machine: str, progress: Progress, glibc: str = "2.28") -> Path:
     """conda-forge's needs nothing from the host but glibc, and its headers fit any sysroot."""
-    build = f" *_{python.tag}" if python.minor >= 13 else ""
-    prefix = conda_prefix("python", [f"python {python.version}.*{build}"], machine, progress, glibc=glibc)
+    prefix = conda_prefix("python", [conda_spec(python)], machine, progress, glibc=glibc)
     return prefix / "bin" / f"python{python.version}"

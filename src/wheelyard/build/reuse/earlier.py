@@ -13,21 +13,14 @@ from wheelyard import process
 from wheelyard.build.job import Job
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, cache_dir, copy_whole
-from wheelyard.wheel.name import WheelName, normalize
+from wheelyard.wheel.name import WheelName
 
 _KEPT = 3
 _SECONDS_TO_WAIT = 60
 
 
-def _project_name(job: Job) -> str:
-    in_script = re.search(r"""\bname\s*=\s*["']([\w.-]+)["']""", job.project.text_of("setup.py"))
-    return normalize(
-        str(job.project.table("project").get("name") or (in_script[1] if in_script else job.project.root.name))
-    )
-
-
 def _store(job: Job) -> Path:
-    return cache_dir("wheels", re.sub(r"[^\w-]", "_", _project_name(job)), job.variant.name)
+    return cache_dir("wheels", job.project.name, job.variant.name)
 
 
 def keep(job: Job, wheel: Path, identity: str) -> None:
@@ -67,7 +60,7 @@ def _could_be(job: Job, path: Path) -> bool:
 
 def _from_index(job: Job, index: str) -> Iterator[Path]:
     """The newest wheel that fits, from a PEP 503 index. One that cannot be reached only means a full build."""
-    page = f"{index.rstrip('/')}/{_project_name(job)}/"
+    page = f"{index.rstrip('/')}/{job.project.name}/"
     try:
         with urllib.request.urlopen(page, timeout=_SECONDS_TO_WAIT) as response:
             links = [

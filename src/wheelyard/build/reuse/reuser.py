@@ -139,9 +139,7 @@ class Reuser:
 
     def keep(self, job: Job, finished: Path) -> None:
         if job.run.channel != "release":
-            with Wheel(finished) as wheel:
-                key = manifest.Manifest.parse(wheel.info(manifest.FILE), str(finished)).reuse_key
-            earlier.keep(job, finished, key)
+            earlier.keep(job, finished, manifest.of_wheel(finished).reuse_key)
 
 
 def _measure(root: Path, names: list[str]) -> Files:

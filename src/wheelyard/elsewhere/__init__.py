@@ -1,0 +1,1 @@
+"""Runs `wheelyard build` in a container or on another machine."""

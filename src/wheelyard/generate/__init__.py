@@ -1,0 +1,1 @@
+"""Files that derive from the config."""
