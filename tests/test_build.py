@@ -225,3 +225,11 @@ def test_wheelyard_works_when_installed_outside_its_checkout(tmp_path, origin):
     shutil.rmtree(copy)
     subprocess.run(["env/bin/wheelyard", "build", example], check=True)
     assert len(list((tmp_path / "wheelhouse").glob("hello-*manylinux*.whl"))) == 1
+
+
+@pytest.mark.parametrize("name", ["gcc-12", "x86_64-linux-gnu-gcc", "cc.real"])
+def test_a_compiler_may_have_any_name(cli, tmp_path, monkeypatch, name):
+    write(tmp_path, {f"bin/{name}": '#!/bin/sh\nexec cc -DANSWER=7 "$@"\n'})
+    (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("CC", str(tmp_path / "bin" / name))
+    cli("build", make_project(tmp_path / "project", answer="ANSWER")).ok()

@@ -266,6 +266,30 @@ def test_a_publisher_killed_at_any_write_leaves_no_dead_link(wheel, tmp_path, mo
     assert survived > 10
 
 
+@pytest.mark.parametrize("place", ["s3"], indirect=True)
+def test_a_rerun_mends_a_page_that_lacks_its_copy_on_s3(wheel, place, monkeypatch):
+    from wheelyard.index.s3 import S3Store
+
+    destination, url = place
+    S3Store(destination).write("test/cpu/demo/", b"", None)
+    wheelyard.index_add(destination, [wheel("1.0+cpu")], "test")
+    new, real = wheel("1.1+cpu"), S3Store.write
+
+    def write_or_die(store, key, *rest):
+        if key == "test/cpu/demo/":
+            raise Killed
+        return real(store, key, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(S3Store, "write", write_or_die)
+        wheelyard.index_add(destination, [new], "test")
+    assert "test/cpu/demo/ does not list the right files and hashes" in wheelyard.index_verify(destination)
+    wheelyard.index_add(destination, [new], "test")
+    assert wheelyard.index_verify(destination) == []
+    with urllib.request.urlopen(f"{url}/test/cpu/demo/") as page:
+        assert b"demo-1.1" in page.read() and page.headers.get_content_type() == "text/html"
+
+
 def test_verify_finds_damage_and_rebuild_needs_only_the_wheels(cli, wheel, tmp_path):
     cli("index", "add", "site", wheel("1.0+cpu"), wheel("1.1+cu130"), "--channel", "release").ok()
     page = (tmp_path / "site/release/cpu/demo/index.html").read_text()

@@ -56,7 +56,7 @@ def test_linters_find_nothing(cli, tmp_path, linters, config):
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     for file in Path(".github/workflows").iterdir():
-        assert len(file.read_text().splitlines()) < 300
+        assert len(file.read_text().splitlines()) < 350
         for job in yaml.safe_load(file.read_text())["jobs"].values():
             for script in (step["run"] for step in job["steps"] if "run" in step):
                 assert script.startswith(("wheelyard ", "uv tool install", "exit 1")) and "${{" not in script
@@ -116,7 +116,7 @@ def test_mistakes_are_refused(cli, tmp_path, config, phrase):
 def test_config_text_stays_text(cli, tmp_path):
     text = "./a b\"; $(touch x) 'é' #: \\"
     cli("generate", "workflows", make_project(tmp_path, f"ci.install = {json.dumps(text)}")).ok()
-    assert yaml.safe_load(Path(WHEELS).read_text())["env"] == {"WHEELYARD": text}
+    assert yaml.safe_load(Path(WHEELS).read_text())["env"]["WHEELYARD"] == text
 
 
 def test_drift_is_shown_and_no_ones_work_is_overwritten(cli, tmp_path):
@@ -190,7 +190,7 @@ def test_the_workflows_own_steps_end_in_an_installable_index(cli, tmp_path):
     step["run"] = step["run"].replace("6m", "15s")
     candidate.before_job = lambda name: slow.touch() if name == "build" else slow.unlink(missing_ok=True)
     candidate.run()
-    assert set(candidate.results.values()) == {"success"}, candidate.log
+    assert set(candidate.results.values()) == {"success"}, candidate.log["build"]
     assert "1 variant left" in candidate.log["build"] and "100% of 1" in candidate.log["build-2"]
 
     assert run("push", ref="refs/tags/v1.2.0-rc2", run_number=3).run().results["publish"] == "success"

@@ -11,6 +11,7 @@ from pyproject_hooks import BuildBackendWarning
 from wheelyard.build.environment import Environment
 from wheelyard.build.job import Job
 from wheelyard.errors import InputError, WheelyardError
+from wheelyard.process import StoppedError
 from wheelyard.wheel.headers import Headers
 from wheelyard.wheel.requirements import project_of
 
@@ -70,7 +71,7 @@ class Backend:
         try:
             yield
         except build.BuildBackendException as error:
-            if isinstance(error.exception, WheelyardError):
+            if isinstance(error.exception, WheelyardError | StoppedError):
                 raise error.exception from None
             raise self._job.failure(
                 f"the build backend failed: {error}", "Check `build-system` in pyproject.toml."

@@ -112,18 +112,16 @@ def _add_compilers(variables: dict[str, str], job: Job, environment: Environment
         variables |= cache_variables(tools.ccache, folder, job.run.sources, job.settings.remote_cache, toolchain)
         variables.setdefault("CCACHE_MAXSIZE", "20G")
 
-    def wrapper(name: str, command: list[str]) -> str:
+    def wrapper(role: str, command: list[str]) -> str:
         # The paths are left to variables, so that the script is the same in every job: ccache hashes it.
-        variables[f"WHEELYARD_{name.replace('+', 'X').upper()}"] = shlex.join(command)
-        body = (
-            f'eval "set -- $WHEELYARD_{name.replace("+", "X").upper()}" \'"$@"\'\nexec "$WHEELYARD_JOB/bin/launch" "$@"'
-        )
-        return str(write_script(folder / "bin" / name, body))
+        variables[f"WHEELYARD_{role}"] = shlex.join(command)
+        body = f'eval "set -- $WHEELYARD_{role}" \'"$@"\'\nexec "$WHEELYARD_JOB/bin/launch" "$@"'
+        return str(write_script(folder / "bin" / role.lower() / Path(command[0]).name, body))
 
     # A cross gcc does not read LIBRARY_PATH.
     link_flags = [f"-L{entry}" for entry in variables.get("LIBRARY_PATH", "").split(os.pathsep) if entry and target]
     for variable, command in tools.compilers.items():
-        variables[variable] = wrapper(Path(command[0]).name, [*command, *link_flags])
+        variables[variable] = wrapper(variable, [*command, *link_flags])
     if tools.gcc:
         prepend(variables, "PATH", tools.gcc.tools)
         variables |= {name.upper(): str(tools.gcc.tools / name) for name in ("ar", "nm", "ranlib", "strip")}
@@ -131,7 +129,7 @@ def _add_compilers(variables: dict[str, str], job: Job, environment: Environment
     if "CUDACXX" in variables and tools.toolkit and tools.toolkit.kind == "cuda":
         host_compiler = tools.compilers.get("CXX", [""])[0]
         variables |= {
-            "PYTORCH_NVCC": wrapper("nvcc", [variables["CUDACXX"]]),
+            "PYTORCH_NVCC": wrapper("NVCC", [variables["CUDACXX"]]),
             "CMAKE_CUDA_COMPILER_LAUNCHER": str(launcher),
         }
         variables |= {"NVCC_CCBIN": host_compiler, "CUDAHOSTCXX": host_compiler}

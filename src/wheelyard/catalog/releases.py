@@ -7,6 +7,8 @@ import msgspec
 from wheelyard.catalog.accelerator import Accelerator, CudaArch
 
 NIGHTLY = "nightly"
+NEWEST_RELEASED_PYTHON = 14
+"""Its minor. torch may list a later one, whose ABI is not final."""
 
 ArchLists = dict[str, tuple[str, ...]]
 """By machine. Windows takes x86_64's."""

@@ -45,7 +45,9 @@ class Engine:
         process.run([self.name, "push", "--", reference], log=log)
 
     def build(self, folder: Path, reference: str, platform: str, log: Log) -> None:
-        process.run([self.name, "build", "--force-rm", "--platform", platform, "--tag", reference, folder], log=log)
+        # buildah keeps no layers anyway, and must be told so before it cleans up after a failure.
+        flags = ["--force-rm", *["--no-cache"] * (self.name == "buildah")]
+        process.run([self.name, "build", *flags, "--platform", platform, "--tag", reference, folder], log=log)
 
     def run(self, reference: str, mounts: Mapping[Path, str], script: str, log: Log) -> None:
         """`mounts` gives each folder's place in the container, which may end in `:ro`."""

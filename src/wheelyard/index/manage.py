@@ -4,7 +4,6 @@ import datetime
 import hashlib
 import re
 import shutil
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -60,12 +59,11 @@ def candidates(store: Store, channel: str, project: str, version: str) -> list[E
 
 
 def open_wheel(store: Store, channel: str, project: str, entry: Entry) -> BinaryIO | None:
-    file: BinaryIO | None = (
-        urllib.request.urlopen(entry.url, timeout=60)
-        if entry.url
-        else store.open(file_key(channel, project, entry.file))
-    )
-    return file
+    if not entry.url:
+        return store.open(file_key(channel, project, entry.file))
+    from wheelyard.web import open_url
+
+    return open_url(entry.url)
 
 
 def download(file: BinaryIO | None, path: Path, sha256: str | None = None) -> Path:

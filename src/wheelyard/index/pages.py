@@ -27,11 +27,17 @@ class ForeignPageError(InputError):
 
 def write_page(store: Store, key: str, generation: int, render: Callable[[], bytes], *, again: bool = False) -> None:
     """Never over a page of a later generation; over one of the same only if `again`."""
+    once = cache(render)
+    for name in store.names_of_page(key):
+        _write_one(store, name, generation, once, again)
+
+
+def _write_one(store: Store, key: str, generation: int, render: Callable[[], bytes], again: bool) -> None:
     while True:
         found = store.read(key, _HEAD_BYTES)
         stated = _GENERATION.search(found[0]) if found else None
         # Only a rebuild may take a file without the mark for a damaged page of its own.
-        if found and not stated and not (again and generation):
+        if found and found[0] and not stated and not (again and generation):
             raise ForeignPageError(f"{key} is in the way: wheelyard did not write it, or it is damaged", _MEND)
         if stated and int(stated[1]) >= generation + again:
             return

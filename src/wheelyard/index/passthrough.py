@@ -6,13 +6,12 @@ With them an accelerator's folder can be an installer's only index, and its torc
 import html
 import re
 import sys
-import urllib.request
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import zip_longest
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urlsplit
 
-from wheelyard import process
+from wheelyard import process, web
 from wheelyard.catalog.releases import series_of
 from wheelyard.config.catalogfile import load_catalog
 from wheelyard.files import scratch_dir
@@ -25,8 +24,6 @@ from wheelyard.parallel import map_all
 from wheelyard.provision.uv import uv_command, uv_variables
 from wheelyard.wheel.requirements import project_of
 
-_ANCHOR = re.compile(r"<a\s([^>]*)>", re.IGNORECASE)
-_ATTRIBUTE = re.compile(r"""([\w-]+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
 _KEPT_ATTRIBUTES = (
     "data-requires-python",
     "data-core-metadata",
@@ -34,7 +31,6 @@ _KEPT_ATTRIBUTES = (
     "data-yanked",
     "data-upload-time",
 )
-_SECONDS_TO_WAIT = 60
 # Each build of these works only with the torch beside it.
 _BUILT_WITH_TORCH = {"torchvision", "torchaudio"}
 
@@ -157,24 +153,12 @@ def _compile(lines: list[str], flags: list[str]) -> Iterator[tuple[str, str]]:
 
 def _links_on(page: str) -> list[tuple[str, str]]:
     """Each file's name and its anchor, made anew so that nothing else of the other page comes along."""
-    with urllib.request.urlopen(
-        urllib.request.Request(page, headers={"Accept": "text/html"}), timeout=_SECONDS_TO_WAIT
-    ) as response:
-        text, base = response.read().decode(), response.url
     links = []
-    for anchor in _ANCHOR.findall(text):
-        attributes = {
-            name.lower(): html.unescape(double or single) for name, double, single in _ATTRIBUTE.findall(anchor)
-        }
-        url = urljoin(base, attributes.get("href", ""))
-        file = unquote(urlsplit(url).path.rpartition("/")[2])
+    for file, url, attributes in web.index_links(page):
         if "@" in urlsplit(url).netloc:
             raise ValueError(f"the links on {page} hold credentials")
-        if file and url.startswith(("https://", "http://")):
-            more = "".join(
-                f' {name}="{html.escape(attributes[name])}"' for name in _KEPT_ATTRIBUTES if name in attributes
-            )
-            links.append((file, f'<a href="{html.escape(url)}"{more}>{html.escape(file)}</a><br>\n'))
+        more = "".join(f' {name}="{html.escape(attributes[name])}"' for name in _KEPT_ATTRIBUTES if name in attributes)
+        links.append((file, f'<a href="{html.escape(url)}"{more}>{html.escape(file)}</a><br>\n'))
     return links
 
 

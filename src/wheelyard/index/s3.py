@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from wheelyard.errors import InputError
-from wheelyard.index.stores import sha256_of
+from wheelyard.index.stores import JSON_PAGE, sha256_of
 
 try:
     import boto3
@@ -26,9 +26,9 @@ _PART = 64 << 20
 
 
 def _headers(key: str) -> dict[str, str]:
-    suffix = posixpath.splitext(key)[1]
+    suffix = ".html" if key.endswith("/") else posixpath.splitext(key)[1]
     is_page = suffix in (".html", ".json")
-    content_type = "application/vnd.pypi.simple.v1+json" if key.endswith("/index.json") else _CONTENT_TYPES.get(suffix)
+    content_type = JSON_PAGE if key.endswith("/index.json") else _CONTENT_TYPES.get(suffix)
     return {
         "ContentType": content_type or "application/octet-stream",
         "CacheControl": "no-cache" if is_page else "public, max-age=31536000, immutable",
@@ -49,27 +49,20 @@ class S3Store:
         return nullcontext()
 
     def read(self, key: str, most: int = -1) -> tuple[bytes, str] | None:
-        found = self._call("get_object", key, _ABSENT, **({"Range": f"bytes=0-{most - 1}"} if most > 0 else {}))
+        span = {"Range": f"bytes=0-{most - 1}"} if most > 0 else {}
+        # An empty object, like the marker of a folder, has no range.
+        found = self._call("get_object", key, (*_ABSENT, "InvalidRange"), **span)
+        if span and not found and key.endswith("/"):
+            return self.read(key)
         return (found["Body"].read(), found["ETag"]) if found else None
 
     def write(self, key: str, data: bytes, revision: str | None) -> bool:
         condition = {"IfMatch": revision} if revision else {"IfNoneMatch": "*"}
-        if not self._call("put_object", key, _LOST_THE_RACE, Body=data, **condition, **_headers(key)):
-            return False
-        if key.endswith("/index.html"):
-            self._mirror_at_folder(key)
-        return True
+        return bool(self._call("put_object", key, _LOST_THE_RACE, Body=data, **condition, **_headers(key)))
 
-    def _mirror_at_folder(self, key: str) -> None:
-        """Installers ask for `project/`, which only a bucket's website endpoint maps to index.html."""
-        folder = key.removesuffix("index.html")
-        while True:
-            before = self._call("head_object", folder, _ABSENT)
-            # Read after the revision, so that a slow publisher never puts an older page over a newer.
-            page = self.read(key)
-            condition = {"IfMatch": before["ETag"]} if before else {"IfNoneMatch": "*"}
-            if not page or self._call("put_object", folder, _LOST_THE_RACE, Body=page[0], **condition, **_headers(key)):
-                return
+    def names_of_page(self, key: str) -> tuple[str, ...]:
+        # Installers ask for `project/`, which only a bucket's website endpoint maps to index.html.
+        return (key, key.removesuffix("index.html")) if key.endswith("/index.html") else (key,)
 
     def add_file(self, key: str, source: Path, sha256: str) -> str:
         def parts(upload: str) -> Iterator[str]:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from wheelyard.errors import InputError
 from wheelyard.index.manage import existing_index
-
-_JSON = "application/vnd.pypi.simple.v1+json"
+from wheelyard.index.stores import JSON_PAGE
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -16,12 +15,12 @@ class _Handler(SimpleHTTPRequestHandler):
         as_json = Path(file, "index.json")
         return (
             str(as_json)
-            if file.endswith("/") and _JSON in self.headers.get("Accept", "") and as_json.is_file()
+            if file.endswith("/") and JSON_PAGE in self.headers.get("Accept", "") and as_json.is_file()
             else file
         )
 
     def guess_type(self, path: object) -> str:
-        return _JSON if str(path).endswith("/index.json") else super().guess_type(str(path))
+        return JSON_PAGE if str(path).endswith("/index.json") else super().guess_type(str(path))
 
     def end_headers(self) -> None:
         self.send_header("Vary", "Accept")

@@ -10,6 +10,8 @@ from typing import BinaryIO, Protocol
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, copy_whole, locked
 
+JSON_PAGE = "application/vnd.pypi.simple.v1+json"
+
 
 class Store(Protocol):
     """Keys are paths with forward slashes. A revision tells one state of a key from the next."""
@@ -22,6 +24,9 @@ class Store(Protocol):
 
     def write(self, key: str, data: bytes, revision: str | None) -> bool:
         """False if the key is no longer at that revision; None stands for absent."""
+
+    def names_of_page(self, key: str) -> tuple[str, ...]:
+        """All the keys that must hold it."""
 
     def add_file(self, key: str, source: Path, sha256: str) -> str:
         """Unless the key exists. Returns the hash of what is there afterwards."""
@@ -72,6 +77,9 @@ class FolderStore:
         with atomic_write(self._root / key) as file:
             file.write(data)
         return True
+
+    def names_of_page(self, key: str) -> tuple[str, ...]:
+        return (key,)
 
     def add_file(self, key: str, source: Path, sha256: str) -> str:
         if existing := self.open(key):

@@ -43,7 +43,11 @@ def index_verify(destination: Path | str) -> list[str]:
         for folder in sorted(folders):
             root = store.read(f"{channel}/{folder}/index.html")
             names = re.findall(r'href="([^"]+)/"', root[0].decode(errors="replace")) if root else [""]
-            keys = (posixpath.join(channel, folder, name, "index.html") for name in names)
+            keys = (
+                key
+                for name in names
+                for key in store.names_of_page(posixpath.join(channel, folder, name, "index.html"))
+            )
             faults += [f"{key} is missing" for key in keys if not store.read(key, 1)]
     return faults + [
         f"{key} is on no page" for key, _ in store.list(f"{FILES}/") if key.endswith(".whl") and key not in listed
@@ -67,10 +71,10 @@ def _page_faults(store: Store, channel: str, folder: str, project: str, listing:
     base = f"{channel}/{folder}/{project}"
     entries = (entry for entry in listing.entries.values() if belongs_in(entry, folder))
     expected = {(entry.url or file_key(channel, project, entry.file), entry.sha256) for entry in entries}
-    for name in ("index.html", "index.json"):
-        page = (store.read(f"{base}/{name}") or (b"",))[0]
+    for key in (*store.names_of_page(f"{base}/index.html"), f"{base}/index.json"):
+        page = (store.read(key) or (b"",))[0]
         try:
-            if name.endswith("html"):
+            if not key.endswith(".json"):
                 links = re.findall(r'href="([^"#]*)(?:#sha256=(\w*))?"', html.unescape(page.decode()))
             else:
                 links = [(file.url, file.hashes.get("sha256")) for file in msgspec.json.decode(page, type=_Page).files]
@@ -80,6 +84,4 @@ def _page_faults(store: Store, channel: str, folder: str, project: str, listing:
             (url if "://" in url else posixpath.normpath(f"{base}/{unquote(url)}"), digest) for url, digest in links
         }
         if not page or found != expected:
-            yield f"{base}/{name} " + (
-                "does not list the right files and hashes" if page else "is missing or unreadable"
-            )
+            yield f"{key} " + ("does not list the right files and hashes" if page else "is missing or unreadable")

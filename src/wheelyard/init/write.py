@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import tomlkit
 
-from wheelyard.catalog.releases import series_of
+from wheelyard.catalog.releases import NEWEST_RELEASED_PYTHON, series_of
 from wheelyard.config.model import Config
 from wheelyard.config.project import Project
 from wheelyard.config.sources import Sources
@@ -20,7 +20,6 @@ from wheelyard.matrix.defaults import default_torch
 
 _PATCH = "patches/force-cuda.patch"
 # Newer ones are still previews.
-_NEWEST_RELEASED_PYTHON = Python(14, True)
 
 
 class Initialised(msgspec.Struct, frozen=True):
@@ -58,7 +57,7 @@ def _choose(project: Project) -> tuple[dict[str, Any], dict[str, str], list[str]
     catalog, theirs = project.catalog, Cibuildwheel(project)
     torch = default_torch(project, [])
     release = catalog.torch[series_of(torch or catalog.released[-1])]
-    known = sorted(p for p in map(Python.parse, release.python) if p and p <= _NEWEST_RELEASED_PYTHON)
+    known = sorted(p for p in map(Python.parse, release.python) if p and p.minor <= NEWEST_RELEASED_PYTHON)
     possible = survey.allowed_pythons(project, known) or [Python.running()]
     usual = [python for python in possible if not python.free_threaded and theirs.builds(python)] or possible
     # A torch build takes minutes, so its first config has one Python.

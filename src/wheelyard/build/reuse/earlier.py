@@ -1,22 +1,18 @@
 """Where earlier wheels are found: the cache, the output folder, CI artifacts and indexes."""
 
 import hashlib
-import html
-import re
-import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urlsplit
 
-from wheelyard import process
+from wheelyard import process, web
 from wheelyard.build.job import Job
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, cache_dir, copy_whole
 from wheelyard.wheel.name import WheelName
 
 _KEPT = 3
-_SECONDS_TO_WAIT = 60
 
 
 def _store(job: Job) -> Path:
@@ -62,11 +58,13 @@ def _from_index(job: Job, index: str) -> Iterator[Path]:
     """The newest wheel that fits, from a PEP 503 index. One that cannot be reached only means a full build."""
     page = f"{index.rstrip('/')}/{job.project.name}/"
     try:
-        with urllib.request.urlopen(page, timeout=_SECONDS_TO_WAIT) as response:
-            links = [
-                urljoin(page, html.unescape(link)) for link in re.findall(r'href="([^"]+)"', response.read().decode())
-            ]
-        files = {Path(Path(unquote(urlsplit(link).path)).name): link for link in links}
+        host = urlsplit(page).netloc
+        # The index's own files need its credentials too.
+        plain, private = (f"{urlsplit(page).scheme}://{name}/" for name in (host.rpartition("@")[2], host))
+        files = {
+            Path(name): private + link.removeprefix(plain) if link.startswith(plain) else link
+            for name, link, _ in web.index_links(page)
+        }
         fitting = [path for path in files if _could_be(job, path)]
         for path in sorted(
             fitting, key=lambda path: ((name := WheelName.of(path)).version, len(name.build), name.build)
@@ -79,7 +77,7 @@ def _from_index(job: Job, index: str) -> Iterator[Path]:
 
 def _download(link: str, destination: Path) -> None:
     digest = hashlib.sha256()
-    with urllib.request.urlopen(link, timeout=_SECONDS_TO_WAIT) as response, atomic_write(destination) as file:
+    with web.open_url(link) as response, atomic_write(destination) as file:
         while chunk := response.read(1 << 20):
             digest.update(chunk)
             file.write(chunk)

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator
 
 from wheelyard.catalog.datafile import read_data
+from wheelyard.catalog.releases import NEWEST_RELEASED_PYTHON
 from wheelyard.check.findings import Problem, rule
 from wheelyard.check.subject import Subject
 from wheelyard.errors import listing
 from wheelyard.matrix.axes import Python
 
 _SUFFIX = re.compile(r"\.(?:cpython-3(\d+t?)[md]?(?:-[\w-]+)?|(abi3t?))\.so")
-_NEWEST_MINOR = 14
-"""Of the released Pythons that an open-ended claim must cover."""
 
 
 def _minors(subject: Subject) -> list[int]:
@@ -32,7 +31,7 @@ def _claimed(subject: Subject) -> list[str]:
         return []
     floor = min(_minors(subject), default=9)
     threading = [""] * (abis != ("abi3t",)) + ["t"] * ("abi3t" in abis)
-    return [f"{minor}{t}" for minor in range(floor, max(floor + 1, _NEWEST_MINOR) + 1) for t in threading]
+    return [f"{minor}{t}" for minor in range(floor, max(floor + 1, NEWEST_RELEASED_PYTHON) + 1) for t in threading]
 
 
 def _is_allowed(subject: Subject, python: str) -> bool:
