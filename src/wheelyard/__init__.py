@@ -16,9 +16,21 @@ if TYPE_CHECKING:
     from wheelyard.check.findings import Finding as Finding
     from wheelyard.check.verdict import Verdict as Verdict
     from wheelyard.check.wheels import check_wheels as check_wheels
+    from wheelyard.ci.companion import build_pin as build_pin
+    from wheelyard.ci.filter import Filtered as Filtered
+    from wheelyard.ci.filter import FilterRequest as FilterRequest
+    from wheelyard.ci.filter import filter_matrix as filter_matrix
     from wheelyard.ci.github import Event as Event
+    from wheelyard.ci.pins import Pin as Pin
+    from wheelyard.ci.pins import list_pins as list_pins
+    from wheelyard.ci.pins import update_pins as update_pins
+    from wheelyard.ci.pins import verify_pins as verify_pins
     from wheelyard.ci.plan import Plan as Plan
     from wheelyard.ci.plan import plan_run as plan_run
+    from wheelyard.ci.shard import Shard as Shard
+    from wheelyard.ci.shard import ShardOptions as ShardOptions
+    from wheelyard.ci.shard import shard_pytest as shard_pytest
+    from wheelyard.ci.shard import shard_tests as shard_tests
     from wheelyard.config.model import CheckSettings as CheckSettings
     from wheelyard.doctor.diagnose import Diagnosis as Diagnosis
     from wheelyard.doctor.diagnose import diagnose as diagnose
@@ -54,7 +66,16 @@ if TYPE_CHECKING:
     from wheelyard.matrix.expand import Matrix as Matrix
     from wheelyard.matrix.expand import list_variants as list_variants
     from wheelyard.matrix.variant import Variant as Variant
+    from wheelyard.perf.compare import Comparison as Comparison
+    from wheelyard.perf.compare import compare_timings as compare_timings
+    from wheelyard.perf.compare import perf_compare as perf_compare
+    from wheelyard.perf.history import perf_history as perf_history
+    from wheelyard.perf.measure import perf_run as perf_run
+    from wheelyard.perf.timings import Timings as Timings
+    from wheelyard.perf.timings import Workload as Workload
     from wheelyard.progress import Progress as Progress
+    from wheelyard.release.cut import Cut as Cut
+    from wheelyard.release.cut import cut_release as cut_release
     from wheelyard.repair.apply import Repaired as Repaired
     from wheelyard.repair.apply import repair_wheel as repair_wheel
     from wheelyard.repair.options import RepairOptions as RepairOptions
@@ -67,8 +88,12 @@ _EXPORTS = {
     "check.findings": ("Finding",),
     "check.verdict": ("Verdict",),
     "check.wheels": ("check_wheels",),
+    "ci.companion": ("build_pin",),
+    "ci.filter": ("FilterRequest", "Filtered", "filter_matrix"),
     "ci.github": ("Event",),
+    "ci.pins": ("Pin", "list_pins", "update_pins", "verify_pins"),
     "ci.plan": ("Plan", "plan_run"),
+    "ci.shard": ("Shard", "ShardOptions", "shard_pytest", "shard_tests"),
     "config.model": ("CheckSettings",),
     "doctor.diagnose": ("Diagnosis", "diagnose"),
     "edit.apply": ("Edited", "edit_wheels"),
@@ -90,7 +115,12 @@ _EXPORTS = {
     "inspect.report": ("WheelReport", "inspect_wheel"),
     "matrix.expand": ("Matrix", "list_variants"),
     "matrix.variant": ("Variant",),
+    "perf.compare": ("Comparison", "compare_timings", "perf_compare"),
+    "perf.history": ("perf_history",),
+    "perf.measure": ("perf_run",),
+    "perf.timings": ("Timings", "Workload"),
     "progress": ("Progress",),
+    "release.cut": ("Cut", "cut_release"),
     "repair.apply": ("Repaired", "repair_wheel"),
     "repair.options": ("RepairOptions",),
 }

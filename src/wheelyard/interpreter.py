@@ -35,10 +35,17 @@ class Interpreter(msgspec.Struct, frozen=True):
     glibc: str
 
 
-def ask_interpreter(python: Path | str | None) -> Interpreter:
+def active_python(python: Path | str | None) -> Path | str:
     """By default the active environment's, which need not be the one that wheelyard is installed in."""
     chosen = python or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.executable
-    executable = Path(chosen, "bin", "python") if Path(chosen).is_dir() else chosen
+    if not Path(chosen).is_dir():
+        return chosen
+    on_windows = (Path(chosen, name) for name in ("Scripts/python.exe", "python.exe"))
+    return next(filter(Path.is_file, on_windows), Path(chosen, "bin", "python"))
+
+
+def ask_interpreter(python: Path | str | None) -> Interpreter:
+    executable = active_python(python)
     try:
         answer = process.run([executable, "-c", _QUESTIONS])
         return msgspec.json.decode(answer.strip().rpartition("\n")[2], type=Interpreter)

@@ -20,7 +20,7 @@ class CommandError(FaultError):
     """A child process failed. `output` is all that it printed."""
 
     def __init__(self, command: str, status: int, output: str) -> None:
-        tail = "\n".join(output.strip().splitlines()[-15:])
+        tail = "\n".join(f"  {line}" for line in output.strip().splitlines()[-15:])
         ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         super().__init__(f"`{command}` {ending}\n{tail}".rstrip())
         self.status = status

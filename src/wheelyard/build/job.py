@@ -36,6 +36,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     wheel_dir: Path
     channel: Channel
     build_tag: str
+    label: str
     today: datetime.date
     progress: Progress
     log_dir: Path
@@ -56,7 +57,10 @@ class Job:
         self._log = log
 
     def version_for(self, own: Version) -> Version:
-        return self.variant.version(own, self.run.channel, self.run.today)
+        version = self.variant.version(own, self.run.channel, self.run.today)
+        if self.run.label in (version.local or ""):
+            return version
+        return Version(f"{version}{'.' if version.local else '+'}{self.run.label}")
 
     def step(self, title: str) -> AbstractContextManager[None]:
         self._log.write(f"\n== {title}\n")

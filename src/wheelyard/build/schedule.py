@@ -65,6 +65,8 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
     """In seconds."""
     date: datetime.date | None = None
     """Of a nightly. Default: today, in UTC."""
+    label: str = ""
+    """To add to each version's label."""
     log_dir: Path | str | None = None
     """For the logs of failed builds. Default: in the cache."""
 
@@ -92,6 +94,7 @@ def start_run(project: Project, wheel_dir: Path, options: BuildOptions, progress
         wheel_dir=wheel_dir,
         channel=options.channel,
         build_tag=checked_build_tag(options.build_tag),
+        label=options.label,
         today=options.date or datetime.datetime.now(datetime.UTC).date(),
         progress=progress,
         log_dir=log_dir,

@@ -83,7 +83,7 @@ def run(options: argparse.Namespace) -> int:
         failed_texts = {name: str(error) for name, error in failures.items()}
         terminal.print_json({"wheels": results, "failed": failed_texts, "unfinished": unfinished})
     elif results:
-        _report(results, options.verbose)
+        report_wheels(results, options.verbose)
     for error in failures.values():
         terminal.report_error(error)
     return max((error.exit_status for error in failures.values()), default=0)
@@ -99,7 +99,7 @@ def _build(options: argparse.Namespace, settings: BuildOptions, progress: Termin
     )
 
 
-def _report(results: list[Built], verbose: bool) -> None:
+def report_wheels(results: list[Built], verbose: bool) -> None:
     for built in results:
         if built.check.findings or built.check.not_verified:
             terminal.say(Styled(built.variant, "bold"))

@@ -19,8 +19,15 @@ def add_wheel_dir(parser: argparse.ArgumentParser, text: str = "where results go
     )
 
 
-def add_project(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("project", nargs="?", type=Path, default=".", metavar="PROJECT", help="the project's folder")
+def add_project(parser: argparse.ArgumentParser, name: str = "project") -> None:
+    parser.add_argument(
+        name,
+        nargs=None if name.startswith("-") else "?",
+        type=Path,
+        default=".",
+        metavar="PROJECT",
+        help="the project's folder",
+    )
     parser.add_argument("--config", type=Path, metavar="FILE", help="a config to use in place of the project's own")
 
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from wheelyard.cli import flags, terminal
-from wheelyard.cli.terminal import Styled, say, tell
+from wheelyard.cli.terminal import say
 from wheelyard.index.add import Published, index_add
 
 
@@ -73,8 +73,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace, result: Published) -> int:
-    for warning in result.warnings:
-        tell(Styled("warning: ", "yellow"), warning)
+    terminal.warn(*result.warnings)
     if options.json:
         terminal.print_json(result)
     else:

@@ -30,7 +30,14 @@ COMMANDS = {
     "generate devcontainer": "write a development container for each accelerator",
     "images": "list the project's container images, and build those that are not there yet",
     "ci plan": "decide a workflow run's channel and jobs",
+    "ci filter": "choose the rows of a test matrix, as PyTorch's filter_test_configs.py does",
+    "ci shard": "split tests into shards that take equally long",
+    "ci pins": "show, verify, update or build the pinned commits of companion repositories",
     "ci free-disk": "delete the unused toolchains of a GitHub-hosted runner",
+    "perf run": "time the project's workloads, and keep the result for this commit",
+    "perf compare": "compare two sets of timings, and fail on a regression",
+    "perf history": "chart the stored timings",
+    "release cut": "create a release branch, and commit its changes there",
 }
 
 

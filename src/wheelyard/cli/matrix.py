@@ -27,8 +27,7 @@ def run(options: argparse.Namespace) -> int:
     project = Project(options.project, options.config)
     matrix = expand(project, options.only, pull_request=options.pull_request)
     listed = rows(project, matrix.variants, options.channel)
-    for warning in matrix.warnings:
-        terminal.tell(Styled("warning: ", "yellow"), warning)
+    terminal.warn(*matrix.warnings)
     if options.json:
         left_out = [{"name": name, "reason": reason} for name, reason in matrix.left_out.items()]
         terminal.print_json({"variants": listed} | ({"left_out": left_out} if options.explain else {}))

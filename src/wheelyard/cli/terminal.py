@@ -50,6 +50,12 @@ def tell(*parts: Text) -> None:
     say(*parts, stream=sys.stderr)
 
 
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        tell(Styled("warning: ", "yellow"), warning)
+        github_command("warning", warning)
+
+
 def _write(stream: TextIO, line: str) -> None:
     encoding = stream.encoding or "utf-8"
     stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
@@ -60,9 +66,16 @@ def _styled(part: Text) -> Styled:
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
-    data = msgspec.json.encode(value, enc_hook=str)
+    try:
+        data = msgspec.json.encode(value, enc_hook=str)
+        data = data if one_line else msgspec.json.format(data)
+    except UnicodeEncodeError:
+        # A file's name or text that is not UTF-8 can only be escaped.
+        import json
+
+        data = json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=None if one_line else 2).encode()
     sys.stdout.flush()
-    sys.stdout.buffer.write((data if one_line else msgspec.json.format(data)) + b"\n")
+    sys.stdout.buffer.write(data + b"\n")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Text]], indent: str = "") -> None:
@@ -88,6 +101,11 @@ def size_text(size: int) -> str:
         if abs(size) >= scale:
             return f"{size / scale:.1f} {unit}"
     return f"{size} B"
+
+
+def seconds_text(seconds: float) -> str:
+    unit, scale = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("us", 1e-6)) if seconds >= s), ("ns", 1e-9))
+    return f"{seconds / scale:,.2f} {unit}"
 
 
 def report_error(error: WheelyardError) -> None:

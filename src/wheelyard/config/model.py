@@ -163,6 +163,15 @@ class CiSettings(Table, frozen=True, kw_only=True):
         "ciflow/binaries/all"
     )
     implied_labels: Annotated[dict[str, Strings], Meta(description="For a label, the others that it brings.")] = {}
+    labels: Annotated[
+        Strings, Meta(description="Valid labels that no workflow file shows, like `test-config/slow` or `ciflow/gpu`.")
+    ] = ()
+    disabled_jobs: Annotated[str, Meta(description="The file or URL with the records of disabled jobs.")] = ""
+    unstable_jobs: Annotated[str, Meta(description="Likewise for unstable jobs.")] = ""
+    disabled_tests: Annotated[str, Meta(description="The file or URL that lists flaky tests.")] = ""
+    periodic: Annotated[
+        str, Meta(description="The cron line of the run that checks for leaks and reruns disabled tests.")
+    ] = "29 8 * * *"
     runner: Annotated[str, Meta(description="The runner that plans, checks and publishes.")] = "ubuntu-24.04"
     minutes: Annotated[int, Meta(description="The longest that a build job may run.")] = 360
     rounds: Annotated[int, Meta(description="How many jobs in a row one build may take, each resuming the last.")] = 2
@@ -170,6 +179,42 @@ class CiSettings(Table, frozen=True, kw_only=True):
     image_tags: Annotated[
         dict[str, str], Meta(description="Tags to use in place of those that derive from the images' contents.")
     ] = {}
+
+
+class PinSettings(Table, frozen=True, kw_only=True):
+    repository: Annotated[str, Meta(description="Its git URL or path.")]
+    branch: Annotated[str, Meta(description="The branch that `update` follows. Default: its default one.")] = ""
+    file: Annotated[str, Meta(description="Default: `NAME.txt` in a `ci_commit_pins` folder.")] = ""
+    subdirectory: Annotated[str, Meta(description="Where its Python project is.")] = ""
+    config: Annotated[str, Meta(description="The config to build it with. Default: its own, or this matrix.")] = ""
+    release: Annotated[str, Meta(description="What a branch cut pins it to, like `r{version}`.")] = ""
+
+
+class PerfSettings(Table, frozen=True, kw_only=True):
+    workloads: Annotated[dict[str, str], Meta(description="The shell commands to time, by name.")] = {}
+    setup: Annotated[Strings, Meta(description="Shell commands to run once in each checkout, untimed.")] = ()
+    runs: Annotated[int, Meta(description="Timed runs of each workload.")] = 20
+    warmup: Annotated[int, Meta(description="Untimed runs before those.")] = 1
+    threshold: Annotated[str, Meta(description="The slowdown that is a regression.")] = "5%"
+    store: Annotated[str, Meta(description="A folder or `s3://` place for baselines. Default: inside `.git`.")] = ""
+    machine: Annotated[
+        str, Meta(description="Names machines that are alike. Default: the processor and its count.")
+    ] = ""
+
+
+class ReleaseEdit(Table, frozen=True, kw_only=True):
+    files: Annotated[Strings, Meta(description="Globs, from the top of the repository.")]
+    find: str
+    replace: str
+    regex: bool = False
+
+
+class ReleaseSettings(Table, frozen=True, kw_only=True):
+    repositories: Annotated[Strings, Meta(description="Whose `@main` references a branch cut rewrites.")] = ()
+    files: Annotated[Strings, Meta(description="Where it looks for them, as globs.")] = (".github/**",)
+    edits: Annotated[
+        tuple[ReleaseEdit, ...], Meta(description="Your own, each with `files`, `find`, `replace` and maybe `regex`.")
+    ] = ()
 
 
 class Config(Settings, frozen=True, kw_only=True):
@@ -211,4 +256,7 @@ class Config(Settings, frozen=True, kw_only=True):
     ] = ()
     ci: CiSettings = CiSettings()
     images: Annotated[dict[str, ImageSettings], Meta(description="Container images, by name.")] = {}
+    pins: Annotated[dict[str, PinSettings], Meta(description="Companion repositories, by name.")] = {}
+    perf: PerfSettings = PerfSettings()
+    release: ReleaseSettings = ReleaseSettings()
     overrides: Annotated[tuple[Override, ...], Meta(description="Other values for some variants. Later ones win.")] = ()

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -83,10 +83,15 @@ class Sources:
         return self._is_output[folder]
 
 
-def git(folder: Path, *arguments: str | Path, stdin: Path | None = None) -> str:
+def git(folder: Path, *arguments: str | Path, stdin: Path | None = None, more: Mapping[str, str] | None = None) -> str:
+    """`more` adds to its variables."""
     # Inside a git hook these variables would point every call at the user's own repository.
     env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
-    return process.run(["git", "-C", folder, *arguments], env=env | {"GIT_OPTIONAL_LOCKS": "0"}, stdin=stdin)
+    return process.run(
+        ["git", "-C", folder, *arguments],
+        env=env | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **(more or {})},
+        stdin=stdin,
+    )
 
 
 def _checkout_of(project: Path) -> Path | None:
