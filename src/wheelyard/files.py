@@ -1,6 +1,8 @@
 """Where wheelyard keeps files, and how they appear whole or not at all."""
 
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -56,6 +58,35 @@ def _open_nameless(folder: Path) -> BinaryIO | None:
 def _give_name(file: BinaryIO, name: Path) -> None:
     # Python follows the /proc link only when it is also given a directory descriptor.
     os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno(), follow_symlinks=True)
+
+
+if sys.platform == "win32":
+    _SEEKING = threading.Lock()
+
+    def read_at(descriptor: int, size: int, offset: int) -> bytes:
+        with _SEEKING:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            return os.read(descriptor, size)
+
+    def write_at(descriptor: int, data: bytes | bytearray, offset: int) -> int:
+        with _SEEKING:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            return os.write(descriptor, data)
+else:
+    read_at, write_at = os.pread, os.pwrite
+
+
+def remove_tree(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        # Windows deletes no read-only file, and git's are.
+        for path in folder.rglob("*"):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def locked(path: Path) -> AbstractContextManager[object]:

@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from wheelyard.errors import FaultError, InputError
 
 Command = Sequence[str | Path]
 
+_WINDOWS_SHELL = ["cmd", "/d", "/s", "/c"]
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
@@ -50,7 +52,7 @@ def without_credentials(text: str) -> str:
 
 def shell(script: str) -> Command:
     """The command that runs a user's own shell line."""
-    return ["cmd", "/c", script] if os.name == "nt" else ["/bin/sh", "-c", script]
+    return [*_WINDOWS_SHELL, script] if os.name == "nt" else ["/bin/sh", "-c", script]
 
 
 def run(
@@ -75,7 +77,8 @@ def run(
     with (stdin or Path(os.devnull)).open("rb") as source, (stdout or Path(os.devnull)).open("wb") as sink:
         try:
             child = subprocess.Popen(
-                arguments,
+                # cmd has quoting rules of its own, so a user's line must reach it untouched.
+                f'{" ".join(_WINDOWS_SHELL)} "{arguments[-1]}"' if arguments[:-1] == _WINDOWS_SHELL else arguments,
                 cwd=cwd,
                 env=env,
                 stdin=source,
@@ -119,8 +122,9 @@ def _follow(child: subprocess.Popen[str], log: Callable[[str], None]) -> tuple[s
 
 def _terminate(child: subprocess.Popen[str]) -> None:
     with suppress(ProcessLookupError):
-        if os.name == "posix":
+        if sys.platform != "win32":
             # SIGTERM, because ninja must get the chance to stop jobs that have groups of their own.
             os.killpg(child.pid, signal.SIGTERM)
         else:
+            subprocess.run(["taskkill", "/T", "/F", "/PID", str(child.pid)], capture_output=True, check=False)
             child.kill()

@@ -27,6 +27,9 @@ def with_accelerator(variables: dict[str, str], job: Job, site: Path, target_sit
 
 def _with_cuda(variables: dict[str, str], job: Job, toolkit: Toolkit, site: Path, target_site: Path) -> dict[str, str]:
     """torch's headers include those of cuBLAS and others, which lie in NVIDIA's packages, where torch does not look."""
+    if job.variant.platform.system == "windows" and toolkit.home:
+        prepend(variables, "PATH", toolkit.home / "bin")
+        return variables | _cuda_variables(job, toolkit.home, "nvcc.exe")
     # Through the link whose name does not depend on the Python, for the compiler cache's sake.
     packages = job.folder / "site" / "nvidia"
     home = toolkit.home or packages / f"cu{toolkit.series.partition('.')[0]}"
@@ -40,10 +43,14 @@ def _with_cuda(variables: dict[str, str], job: Job, toolkit: Toolkit, site: Path
     prepend(variables, "CPATH", *sorted(packages.glob("*/include")))
     for name in ("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"):
         prepend(variables, name, links, *filter(None, [toolkit.stubs]))
+    return variables | _cuda_variables(job, home, "nvcc")
+
+
+def _cuda_variables(job: Job, home: Path, nvcc: str) -> dict[str, str]:
     archs = [arch for arch in map(CudaArch.parse, job.variant.gpu_archs) if arch]
-    return variables | {
+    return {
         **dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), str(home)),
-        "CUDACXX": str(home / "bin/nvcc"),
+        "CUDACXX": str(home / "bin" / nvcc),
         "FORCE_CUDA": "1",
         "USE_CUDA": "1",
         "TORCH_CUDA_ARCH_LIST": ";".join(map(str, archs)),
@@ -56,6 +63,8 @@ def _without_cuda(variables: dict[str, str], folder: Path) -> dict[str, str]:
     folder.mkdir()
     path = []
     for number, entry in enumerate(split_path(variables.get("PATH"))):
+        if Path(entry, "nvcc.exe").exists():
+            continue
         path.append(_all_but_nvcc(Path(entry), folder / str(number)) if Path(entry, "nvcc").exists() else entry)
     # Unset and not "0": some projects test only whether FORCE_CUDA is there.
     unwanted = (*CUDA_LOCATIONS, "FORCE_CUDA", "TORCH_CUDA_ARCH_LIST", "CUDAARCHS")

@@ -4,6 +4,7 @@ import posixpath
 import re
 import shutil
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -34,11 +35,11 @@ def find_ccache(variant: str, progress: Progress) -> Path | None:
         version = re.search(r"(\d+)\.(\d+)", process.run([found, "--version"]))
         if version and (int(version[1]), int(version[2])) >= _OLDEST:
             return Path(found).absolute()
-    try:
-        return conda_prefix("ccache", ["ccache >=4.10"], Platform.running().machine, progress) / "bin/ccache"
-    except InputError:
-        progress.note(variant, "there is no compiler cache: ccache is not installed, and could not be fetched")
-        return None
+    with suppress(InputError):
+        if (here := Platform.running()).system == "linux":
+            return conda_prefix("ccache", ["ccache >=4.10"], here.machine, progress) / "bin/ccache"
+    progress.note(variant, "there is no compiler cache: ccache is not installed, and could not be fetched")
+    return None
 
 
 def cache_variables(ccache: Path, folder: Path, sources: Sources, remote: str, toolchain: object) -> dict[str, str]:

@@ -19,10 +19,11 @@ from wheelyard.wheel.name import parse_version
 class Workshop:
     """Everything that the backend needs, set up."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, patched: bool = True) -> None:
         self._job = job
         variant, toolkit = job.variant, job.tools.toolkit
-        apply_patches(job)
+        if patched:
+            apply_patches(job)
         self.environment = Environment(job, "build-env")
         self.target = Environment(job, "target-env", for_target=True) if job.tools.target_python else None
         self.backend = Backend(job, self.environment)
@@ -37,9 +38,11 @@ class Workshop:
             self.target.install(
                 "the target's libraries", [line.replace("nvcc,cccl,crt,nvvm,", "") for line in compiler]
             )
-        (job.folder / "site").symlink_to(self.environment.site)
+        if job.tools.compilers or variant.platform.system == "linux":
+            (job.folder / "site").symlink_to(self.environment.site)
         self.variables = self.backend.variables = build_variables(job, self.environment, self.target)
-        self._install_startup()
+        if variant.platform.system == "linux":
+            self._install_startup()
 
     def build(self, jobs: int) -> Path:
         job, variables, backend = self._job, self.variables, self.backend

@@ -20,8 +20,11 @@ class Environment:
         self._platform = job.variant.platform if for_target else Platform.running()
         self._flags: list[str | Path] = []
         self.root = job.folder / name
-        self.python = self.root / "bin" / "python"
-        self.site = self.torch_site = self.root / "lib" / f"python{job.variant.python}" / "site-packages"
+        is_windows = job.variant.platform.system == "windows"
+        self.python = self.root / ("Scripts/python.exe" if is_windows else "bin/python")
+        self.site = self.torch_site = (
+            self.root / ("Lib" if is_windows else f"lib/python{job.variant.python}") / "site-packages"
+        )
         command = uv_command("venv", "--no-project", "--python", job.tools.python.executable, self.root)
         job.call("making an environment", command, uv_variables())
         self.run_at_startup(
@@ -39,7 +42,8 @@ class Environment:
         sites = [Path(path) for path in self._job.tools.python.paths]
         self.torch_site = next(path for path in sites if TorchBuild.installed_in(path))
         # Where the wheel's search paths expect it.
-        (self.site / "torch").symlink_to(self.torch_site / "torch")
+        if self._platform.system != "windows":
+            (self.site / "torch").symlink_to(self.torch_site / "torch")
         self.run_at_startup(
             *(f"import site; site.addsitedir({str(path)!r})" for path in sites if path.name.endswith("-packages"))
         )

@@ -8,21 +8,22 @@ from packaging.version import Version
 
 from wheelyard import manifest
 from wheelyard.build.compile import Workshop
-from wheelyard.build.debuginfo import save_debug_info
 from wheelyard.build.job import Job
+from wheelyard.linkage.debuginfo import save_debug_info
 from wheelyard.linkage.host import split_path
 from wheelyard.linkage.scan import Contents
 from wheelyard.matrix.axes import Python
 from wheelyard.matrix.values import manylinux_floor
 from wheelyard.repair.apply import write_repaired
 from wheelyard.repair.options import RepairOptions
+from wheelyard.repair.othersystems import plan_other, vendor_other
 from wheelyard.repair.plan import RepairPlan, plan_repair
 from wheelyard.wheel.archive import Wheel
 from wheelyard.wheel.draft import Draft
 from wheelyard.wheel.name import WheelName
 
 
-def plan_for(job: Job, workshop: Workshop, wheel: Wheel, contents: Contents) -> RepairPlan:
+def _repair_options(job: Job, workshop: Workshop) -> RepairOptions:
     variant, settings, tools, torch = job.variant, job.settings.repair, job.tools, workshop.environment.torch()
     searched = (
         entry for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH") for entry in split_path(workshop.variables.get(name))
@@ -32,8 +33,8 @@ def plan_for(job: Job, workshop: Workshop, wheel: Wheel, contents: Contents) -> 
         *(workshop.target or workshop.environment).site.glob("nvidia/*/lib"),
         *(tools.gcc.library_folders if tools.gcc else ()),
     ]
-    floor = job.settings.manylinux
-    options = RepairOptions(
+    floor = variant.manylinux
+    return RepairOptions(
         plat=f"manylinux_{manylinux_floor(floor)}_{variant.platform.machine}" if floor else "auto",
         only_plat=bool(floor),
         allow_pure=True,
@@ -47,7 +48,18 @@ def plan_for(job: Job, workshop: Workshop, wheel: Wheel, contents: Contents) -> 
         torch_specifier=variant.torch_specifier(torch.version) if torch else None,
         providers=settings.providers,
     )
-    plan = plan_repair(wheel, contents, options)
+
+
+def vendor_for(job: Job, workshop: Workshop, built: Path) -> Path:
+    """On Linux, vendoring is part of the one write."""
+    if job.variant.platform.system == "linux":
+        return built
+    return vendor_other(built, job.folder / "vendored", _repair_options(job, workshop), workshop.variables)
+
+
+def plan_for(job: Job, workshop: Workshop, wheel: Wheel, contents: Contents) -> RepairPlan:
+    options = _repair_options(job, workshop)
+    plan = plan_other(wheel, contents, options) or plan_repair(wheel, contents, options)
     for change in plan.changes:
         if change.source:
             job.note(f"vendored {change.source} as {change.member}")
@@ -73,8 +85,9 @@ def finish(job: Job, workshop: Workshop, draft: Draft, contents: Contents, plan:
     draft.name = _with_python_tags(job, draft.name)
     give_version(job, draft, draft.name.version, draft.name.build)
     finished = write_repaired(draft, contents, plan, job.folder / "finished")
-    if job.settings.debug_info == "split":
-        save_debug_info(job, draft.source, contents, finished.with_suffix(".debug.zip"))
+    if job.settings.debug_info == "split" and contents.binaries:
+        tools = f"{job.tools.gcc.tools}/" if job.tools.gcc else ""
+        save_debug_info(draft.source, contents.binaries, finished.with_suffix(".debug.zip"), tools)
     return finished
 
 

@@ -21,7 +21,7 @@ from wheelyard.build.tools import Tools
 from wheelyard.config.project import Project
 from wheelyard.config.sources import Sources
 from wheelyard.errors import FaultError
-from wheelyard.files import cache_dir
+from wheelyard.files import cache_dir, remove_tree
 from wheelyard.matrix.variant import Channel, Variant
 from wheelyard.progress import Progress
 
@@ -128,9 +128,9 @@ def _work_folder(variant: Variant) -> Iterator[Path]:
             break
     try:
         # A run that was killed may have left it.
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_tree(folder)
         folder.mkdir()
         yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_tree(folder)
         lock.release()

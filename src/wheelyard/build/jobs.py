@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,12 @@ def measure_resources(root: Path = Path("/"), cpus: set[int] | None = None) -> R
     def text(path: Path) -> str:
         return path.read_text().strip() if path.is_file() else ""
 
-    cpus = cpus or os.sched_getaffinity(0)
+    if sys.platform == "linux":
+        cpus = cpus or os.sched_getaffinity(0)
+    else:
+        import psutil
+
+        return Resources(psutil.cpu_count(logical=False) or 1, psutil.virtual_memory().available)
     # A core's number repeats on each socket; its list of threads does not.
     threads = {text(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
     # A virtual machine with two processors usually calls them one core.

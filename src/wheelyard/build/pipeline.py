@@ -9,7 +9,7 @@ import msgspec
 from wheelyard.build.ccache import CacheStats, read_stats
 from wheelyard.build.checkout import copy_project
 from wheelyard.build.compile import Workshop
-from wheelyard.build.finish import finish, plan_for
+from wheelyard.build.finish import finish, plan_for, vendor_for
 from wheelyard.build.job import Job
 from wheelyard.build.jobs import Budget
 from wheelyard.build.reuse.reuser import Reuser
@@ -80,9 +80,12 @@ def _build(job: Job, turn: Turn, reuser: Reuser) -> tuple[Path, float]:
         with job.step("Building"), Watch(job) as watch:
             built = workshop.build(turn.jobs)
     turn.compiled.set()
-    with turn.budget.taking(1), job.step("Repairing"), Wheel(built) as wheel:
+    with turn.budget.taking(1), job.step("Repairing"), Wheel(vendor_for(job, workshop, built)) as wheel:
         contents = scan(wheel).raise_if_unreadable()
         plan, draft = plan_for(job, workshop, wheel, contents), Draft(wheel)
         vendored = [change.source for change in plan.changes if change.source]
-        key = reuser.record(job, draft, contents, before, watch.reads(), workshop.backend, vendored)
+        is_watched = job.variant.platform.system == "linux"
+        key = (
+            reuser.record(job, draft, contents, before, watch.reads(), workshop.backend, vendored) if is_watched else ""
+        )
         return finish(job, workshop, draft, contents, plan, key), time.monotonic() - started

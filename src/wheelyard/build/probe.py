@@ -15,6 +15,7 @@ import os
 import platform
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -33,8 +34,13 @@ def _import_all(modules: list[str]) -> None:
 
 def _load(target: dict[str, str], modules: list[str]) -> None:
     if target["module"]:
-        importlib.import_module(target["module"])
-        return
+        try:
+            importlib.import_module(target["module"])
+            return
+        except ImportError as error:
+            # Outside Linux, only its name said that it is a module.
+            if sys.platform == "linux" or "does not define module export function" not in str(error):
+                raise
     try:
         ctypes.CDLL(target["path"])
     except OSError:
@@ -61,28 +67,43 @@ def _use_gpu() -> bool:
     return bool(torch.cuda.is_available() and torch.ones(2, device="cuda").sum().item() == 2)
 
 
+def _outcome(action: Callable[..., Any], arguments: Any) -> dict[str, Any]:
+    try:
+        return {"value": action(*arguments)}
+    except BaseException as error:
+        traceback.print_exc()
+        return {"failure": f"{type(error).__name__}: {error}"}
+
+
 def _in_child(action: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    with tempfile.TemporaryFile("w+") as answer:
-        child = os.fork()
-        if not child:
-            signal.alarm(_SECONDS_TO_LOAD)
-            try:
-                outcome = {"value": action(*arguments)}
-            except BaseException as error:
-                traceback.print_exc()
-                outcome = {"failure": f"{type(error).__name__}: {error}"}
-            json.dump(outcome, answer)
-            answer.flush()
-            os._exit(0)
-        status = os.waitpid(child, 0)[1]
-        answer.seek(0)
-        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        return dict(json.loads(answer.read() or "{}")) or {"failure": f"the process ended with status {code}"}
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer")
+        if sys.platform == "linux":
+            if not (child := os.fork()):
+                signal.alarm(_SECONDS_TO_LOAD)
+                answer.write_text(json.dumps(_outcome(action, arguments)))
+                os._exit(0)
+            status = os.waitpid(child, 0)[1]
+            code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        else:
+            # Windows cannot fork, and on macOS the system's libraries do not survive it.
+            answer.with_name("task").write_text(json.dumps([action.__name__, arguments]))
+            command = [sys.executable, "-I", __file__, sys.argv[1], str(answer), str(answer.with_name("task"))]
+            code = subprocess.run(command, timeout=_SECONDS_TO_LOAD, check=False).returncode
+        return (
+            dict(json.loads(answer.read_text()))
+            if answer.exists()
+            else {"failure": f"the process ended with status {code}"}
+        )
 
 
 def main() -> None:
     request = json.loads(Path(sys.argv[1]).read_bytes())
     torch = importlib.import_module("torch") if request["torch"] else None
+    if sys.argv[3:]:
+        name, arguments = json.loads(Path(sys.argv[3]).read_bytes())
+        Path(sys.argv[2]).write_text(json.dumps(_outcome(globals()[name], arguments)))
+        return
     targets, modules = request["targets"], request["modules"]
     result = {
         "failures": {target["member"]: _in_child(_load, target, modules).get("failure", "") for target in targets},

@@ -1,6 +1,7 @@
 """Builds a project's variants, several at a time within one budget."""
 
 import datetime
+import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -108,7 +109,8 @@ def variants_for_here(project: Project, options: BuildOptions, progress: Progres
     elsewhere = listing(variant.name for variant in matrix.variants if not can_build_here(variant))
     if not here:
         raise InputError(
-            f"this machine is {Platform.running()}, and cannot build {elsewhere}", "`build` runs on Linux."
+            f"this machine is {Platform.running()}, and cannot build {elsewhere}",
+            "Build on that system, or name one with --on.",
         )
     for warning in [*matrix.warnings, *[f"left to other machines: {elsewhere}"] * bool(elsewhere)]:
         progress.note("matrix", warning)
@@ -123,7 +125,9 @@ class _Schedule:
         self._run, self._variants, self._options = run, variants, options
         self._failures: dict[str, WheelyardError] = {}
         self._built: dict[str, Built] = {}
-        self._reuser = Reuser(run, options.reuse and options.channel != "release", options.reuse_from)
+        self._reuser = Reuser(
+            run, options.reuse and options.channel != "release" and sys.platform == "linux", options.reuse_from
+        )
         resources = measure_resources()
         self._budget = Budget(options.jobs or min(resources.jobs_for(variant) for variant in variants))
 

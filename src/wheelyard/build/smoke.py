@@ -1,5 +1,6 @@
 """Installs a finished wheel in a clean environment, away from the source, and loads it."""
 
+import os
 import posixpath
 import re
 import shlex
@@ -15,8 +16,9 @@ from wheelyard.build.job import Job
 from wheelyard.build.oldsystem import on_oldest_system
 from wheelyard.catalog.libraries import known_libraries
 from wheelyard.doctor.machine import find_gpus
-from wheelyard.linkage.installed import Installed
-from wheelyard.linkage.loader import Loader, Tree
+from wheelyard.linkage.installed import Installed, install_path
+from wheelyard.linkage.loader import Loader
+from wheelyard.linkage.othersystems import OtherInstalled
 from wheelyard.linkage.scan import Contents
 from wheelyard.provision.uv import inherited_variables
 from wheelyard.wheel import requirements
@@ -70,15 +72,22 @@ class SmokeTest:
         environment.install_wheel(wheel.path)
         for top in {name.partition("/")[0] for name in wheel.members if name.endswith(".py")}:
             job.forget_bytecode(environment.site / top if top in wheel.top_folders else environment.site)
-        installed = Installed.of(wheel, contents.binaries, str(environment.site))
+        installed = Installed.of(wheel, contents.binaries, environment.site.as_posix())
         trees = {
             installed.members[t.root.path]: t
             for t in installed.trees(Loader(installed.locate))
             if t.root.elf.kind == "library"
         }
+        loads = {member: {installed.members[item.path] for item in tree.objects} for member, tree in trees.items()}
+        others = OtherInstalled.of(wheel, contents)
+        linked = {need.file.lower() for need in others.needs}
+        for member, slices in others.binaries.items():
+            if slices[0].kind == "library" and posixpath.basename(member).lower() not in linked:
+                loads[member] = {member}
+        modules = {*installed.python_modules, *(m for m in others.binaries if _is_named_as_module(m))}
         with on_oldest_system(job, environment):
-            probed = self._probe(installed, trees)
-        loaded, not_run = self._judge_loading(installed, trees, probed)
+            probed = self._probe(installed, list(loads), modules)
+        loaded, not_run = self._judge_loading(installed, loads, probed)
         self._judge_environment(installed, probed)
         commands = [*job.settings.smoke, *(job.settings.gpu_smoke if self._has_gpu else ())]
         if self._wants_gpu and not self._has_gpu:
@@ -87,16 +96,17 @@ class SmokeTest:
             self._run_commands(commands)
         return SmokeResult(tuple(sorted(loaded)), not_run, probed.glibc)
 
-    def _probe(self, installed: Installed, trees: dict[str, Tree]) -> _Probed:
+    def _probe(self, installed: Installed, members: list[str], importable: set[str]) -> _Probed:
         job, libraries = self._job, known_libraries()
-        modules = {member: _module_name(installed.paths[member], installed.site) for member in installed.python_modules}
-        packages = {_module_name(installed.paths[member], installed.site).partition(".")[0] for member in trees}
+        paths = {member: install_path(member, self._wheel.data, installed.site) for member in (*members, *importable)}
+        modules = {member: _module_name(paths[member], installed.site) for member in importable}
+        packages = {_module_name(paths[member], installed.site).partition(".")[0] for member in members}
         request = {
             "project": self._wheel.metadata.get("Name"),
             "torch": self.environment.torch() is not None,
             "modules": sorted(filter(None, {*packages, *modules.values()})),
             "drivers": sorted({*filter(libraries.is_driver, installed.outside_names), "libcuda.so.1"}),
-            "targets": [{"member": m, "path": installed.paths[m], "module": modules.get(m, "")} for m in trees],
+            "targets": [{"member": m, "path": str(Path(paths[m])), "module": modules.get(m, "")} for m in members],
             "openmp": any("omp" in name for name in installed.carried),
             "gpu": self._has_gpu,
         }
@@ -113,14 +123,14 @@ class SmokeTest:
         return msgspec.json.decode(result_file.read_bytes(), type=_Probed)
 
     def _judge_loading(
-        self, installed: Installed, trees: dict[str, Tree], probed: _Probed
+        self, installed: Installed, loads: dict[str, set[str]], probed: _Probed
     ) -> tuple[set[str], dict[str, str]]:
         loaded, not_run, faults = set(), {}, []
-        for member, tree in trees.items():
+        for member, brought in loads.items():
             failure = probed.failures[member]
             absent = [driver for driver in probed.absent if driver in failure or _NO_GPU.search(failure)]
             if not failure:
-                loaded |= {installed.members[item.path] for item in tree.objects}
+                loaded |= brought
             elif absent:
                 not_run[member] = f"it needs the GPU driver ({absent[0]}), which this machine lacks"
             elif self._job.tools.floor and _NEWER_HOST_LIBRARY.search(failure):
@@ -155,8 +165,15 @@ class SmokeTest:
             self.environment.install("`test-requires`", job.settings.test_requires)
         with on_oldest_system(job, self.environment):
             for command in commands:
-                script = command.replace("{project}", shlex.quote(str(job.project_copy)))
+                script = command.replace(
+                    "{project}", f'"{job.project_copy}"' if os.name == "nt" else shlex.quote(str(job.project_copy))
+                )
                 job.call(f"the smoke test `{command}`", process.shell(script), self._variables, self._elsewhere)
+
+
+def _is_named_as_module(member: str) -> bool:
+    """An operator library may be named `_C.pyd` and have no entry for Python, so a plain name says nothing."""
+    return bool(re.search(r"\.(cp3\d+t?-win\w+\.pyd|cpython-3\d+t?-darwin\.so)$", member))
 
 
 def _module_name(path: str, site: str) -> str:

@@ -54,19 +54,21 @@ def find_toolkit(variant: Variant, variables: Mapping[str, str], progress: Progr
 def _cuda(variant: Variant, version: str, variables: Mapping[str, str], progress: Progress) -> Toolkit:
     machine, major = variant.platform.machine, int(version.partition(".")[0])
     is_cross = variant.platform != Platform.running()
-    folders = [f"{home}/bin" for home in map(variables.get, CUDA_LOCATIONS) if home]
+    # NVIDIA's installer for Windows sets one for each version.
+    own_location = f"CUDA_PATH_V{version.replace('.', '_')}"
+    folders = [f"{home}/bin" for home in map(variables.get, (own_location, *CUDA_LOCATIONS)) if home]
     # A portable build takes the host's toolkit only if told to, so that it is the same on every machine.
-    if not variant.settings.manylinux or major < _FIRST_ON_CONDA:
+    if not variant.manylinux or major < _FIRST_ON_CONDA:
         folders += [f"/usr/local/cuda-{version}/bin", "/usr/local/cuda/bin", variables.get("PATH", "")]
     installed = [] if is_cross else list(_installed_cuda(folders))
     if fitting := [toolkit for toolkit in installed if toolkit.series == version]:
         return fitting[0]
-    if major < _FIRST_ON_CONDA or (is_cross and major < _FIRST_ON_PYPI):
+    if major < _FIRST_ON_CONDA or (is_cross and major < _FIRST_ON_PYPI) or variant.platform.system != "linux":
         others = ", ".join(dict.fromkeys(f"{toolkit.version} in {toolkit.home}" for toolkit in installed))
         raise InputError(
             f"{variant.name}: nvcc {version} for {machine} cannot be fetched, and was not found"
             + f" (found {others})" * bool(others),
-            f"Build on {machine} with the CUDA {version} toolkit installed, and CUDA_HOME set.",
+            f"Build on {machine} with the CUDA {version} toolkit installed, and CUDA_HOME or CUDA_PATH set.",
         )
     if major >= _FIRST_ON_PYPI:
         stubs = None
@@ -96,6 +98,9 @@ def _nvcc_version(nvcc: Path | str) -> str | None:
 
 def _installed_cuda(search_paths: list[str]) -> Iterator[Toolkit]:
     for nvcc in dict.fromkeys(filter(None, (shutil.which("nvcc", path=path) for path in search_paths))):
+        if nvcc.lower().endswith(".exe") and (version := _nvcc_version(nvcc)):
+            yield Toolkit("cuda", version, Path(nvcc).parents[1])
+            continue
         with suppress(process.CommandError):
             # What is on PATH may be a wrapper script; nvcc itself knows where it lives.
             steps = process.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull], log=lambda _: None)

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from wheelyard import process
+from wheelyard.build import systems
 from wheelyard.build.ccache import find_ccache
 from wheelyard.build.toolkits import Toolkit, find_toolkit
 from wheelyard.catalog.releases import Floor
@@ -46,6 +47,8 @@ class Tools(msgspec.Struct, frozen=True, kw_only=True):
     """The prefix with the config's conda-forge packages."""
     target_python: Path | None = None
     """The interpreter of the other machine, when cross-compiling."""
+    variables: dict[str, str] = {}
+    """What the system's toolchain needs."""
     versions: dict[str, str] = {}
     """For the manifest and the reuse key."""
 
@@ -53,7 +56,7 @@ class Tools(msgspec.Struct, frozen=True, kw_only=True):
 def can_build_here(variant: Variant) -> bool:
     here = Platform.running()
     is_cross = (str(here), str(variant.platform)) == ("linux-x86_64", "linux-aarch64")
-    return here.system == "linux" and (variant.platform == here or (is_cross and not variant.torch_environment))
+    return variant.platform == here or (is_cross and not variant.torch_environment)
 
 
 def gather_tools(project: Project, variant: Variant, sources: Sources, progress: Progress) -> Tools:
@@ -61,6 +64,8 @@ def gather_tools(project: Project, variant: Variant, sources: Sources, progress:
     variables = inherited_variables() | settings.env
     is_cross = variant.platform != Platform.running()
     toolkit = find_toolkit(variant, variables, progress)
+    if variant.platform.system != "linux":
+        return _systems_own_tools(variant, sources, variables, toolkit, progress)
     known = project.catalog.cuda.get(toolkit.series) if toolkit and toolkit.kind == "cuda" else None
     newest_gcc = known.newest_gcc if known else 99
     level = manylinux_floor(settings.manylinux) if settings.manylinux else _DEFAULT_FLOOR * is_cross
@@ -106,6 +111,22 @@ def gather_tools(project: Project, variant: Variant, sources: Sources, progress:
         target_python=fetch_python(variant.python, machine, progress, glibc) if is_cross else None,
         versions=versions,
     )
+
+
+def _systems_own_tools(
+    variant: Variant, sources: Sources, variables: Mapping[str, str], toolkit: Toolkit | None, progress: Progress
+) -> Tools:
+    python = ask_interpreter(variant.torch_environment or find_python(variant.python, progress))
+    if variant.platform.system == "macos":
+        compilers, added = _host_compilers(sources, variables), systems.macos_variables(variant, variables)
+        versions = {name.lower(): _version_line(command) for name, command in compilers.items()}
+    else:
+        is_needed = any(sources.with_suffix(*suffixes) for _, _, suffixes in _LANGUAGES.values())
+        compilers, added = {}, systems.msvc_variables(variant, variables, is_needed=is_needed)
+        versions = {"msvc": version} if (version := {**variables, **added}.get("VCTOOLSVERSION")) else {}
+    versions |= {"python": python.build.partition(" ")[0]} | ({toolkit.kind: toolkit.version} if toolkit else {})
+    ccache = find_ccache(variant.name, progress) if variant.settings.compiler_cache and compilers else None
+    return Tools(python=python, compilers=compilers, toolkit=toolkit, ccache=ccache, variables=added, versions=versions)
 
 
 def _host_compilers(sources: Sources, variables: Mapping[str, str]) -> dict[str, list[str]]:

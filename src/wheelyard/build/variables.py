@@ -28,6 +28,7 @@ def build_variables(job: Job, environment: Environment, target: Environment | No
     variant, folder = job.variant, job.folder
     (folder / "tmp").mkdir()
     variables = inherited_variables() | {"GIT_CEILING_DIRECTORIES": str(folder), "TMPDIR": str(folder / "tmp")}
+    variables |= job.tools.variables
     variables = accelerators.with_accelerator(variables, job, environment.site, (target or environment).site)
     variables |= _what_projects_expect(job, environment)
     if variant.torch:
@@ -36,7 +37,8 @@ def build_variables(job: Job, environment: Environment, target: Environment | No
         variables["SKBUILD_WHEEL_PY_API"] = variant.abi3.tag
     variables |= job.settings.env
     _add_libraries(variables, job)
-    _add_compilers(variables, job, environment, target)
+    if variant.platform.system != "windows":
+        _add_compilers(variables, job, environment, target)
     return environment.activated(variables | (cross.variables(job) if target else {}))
 
 
@@ -54,7 +56,7 @@ def forward_to_cmake(variables: dict[str, str], job: Job) -> None:
         lines += [f"set({name} {_cmake_text(value)})" for name, value in cross.cmake_settings(job).items()]
     if theirs := variables.get("CMAKE_TOOLCHAIN_FILE"):
         lines.append(f"include({_cmake_text(str(job.project_copy / theirs))})")
-    (job.folder / "toolchain.cmake").write_text("\n".join(lines) + "\n", errors="surrogateescape")
+    (job.folder / "toolchain.cmake").write_text("\n".join(lines) + "\n", "utf-8", "surrogateescape")
     variables["CMAKE_TOOLCHAIN_FILE"] = str(job.folder / "toolchain.cmake")
 
 

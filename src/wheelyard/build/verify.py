@@ -15,7 +15,7 @@ from wheelyard.wheel.archive import Wheel
 
 def verify(job: Job, wheel: Wheel, contents: Contents, environment: Environment) -> Verdict:
     accelerator, project_copy = job.variant.accelerator, job.project_copy
-    holders = [member for member, elf in contents.binaries.items() if elf.fatbins]
+    holders = list(contents.fatbins)
     if accelerator and accelerator.kind == "cpu" and holders:
         raise job.failure(
             f"{holders[0]} holds GPU code, though this is a CPU variant",
@@ -24,7 +24,7 @@ def verify(job: Job, wheel: Wheel, contents: Contents, environment: Environment)
     if (
         accelerator
         and accelerator.kind in ("cuda", "rocm")
-        and not contents.binaries
+        and not (contents.binaries or contents.others)
         and not job.settings.check.links_gpu_only
     ):
         raise job.failure("the wheel holds no GPU code, and no native code at all", _why_no_gpu_code(project_copy))

@@ -43,10 +43,18 @@ def _literal_prefix(glob: str) -> str:
     return glob.partition("*")[0].partition("?")[0].partition("[")[0]
 
 
+class OtherSystems(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    drivers: tuple[str, ...]
+    redistributable: tuple[str, ...]
+    """Microsoft's C++ runtime, which Python does not bring."""
+    with_torch: tuple[str, ...]
+
+
 class Libraries(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     drivers: tuple[str, ...]
     rocm_libraries: tuple[str, ...]
     other_gpu_libraries: tuple[str, ...]
+    other_systems: OtherSystems
     providers: dict[str, Provider]
 
     def is_driver(self, name: str) -> bool:

@@ -1,6 +1,8 @@
 """Rules and what they find."""
 
 from collections.abc import Callable, Iterable
+from functools import wraps
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
@@ -59,6 +61,17 @@ def rule(severity: Severity, scope: Scope = "wheel") -> Callable[[Finder], Rule]
         name = find.__name__.replace("_", "-")
         RULES[name] = Rule(name, severity, scope, " ".join((find.__doc__ or "").split()), find)
         return RULES[name]
+
+    return register
+
+
+def also(name: str) -> Callable[[Finder], None]:
+    """Have a function find more cases of a rule."""
+
+    def register(more: Finder) -> None:
+        first = RULES[name].find
+        find = wraps(first)(lambda subject: chain(first(subject), more(subject)))
+        RULES[name] = msgspec.structs.replace(RULES[name], find=find)
 
     return register
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from wheelyard.binary.elf import Elf
+from wheelyard.binary.gpucode import Fatbin
 from wheelyard.binary.source import Source
 from wheelyard.catalog.accelerator import Accelerator
 from wheelyard.catalog.libraries import Libraries, known_libraries, original_name
@@ -16,6 +17,7 @@ from wheelyard.check.surroundings import Surroundings
 from wheelyard.config.model import CheckSettings
 from wheelyard.linkage.installed import PREFIX, Installed
 from wheelyard.linkage.loader import Link, Loader, Tree
+from wheelyard.linkage.othersystems import OtherInstalled, is_torch_library
 from wheelyard.linkage.policy import Policy, policy_for
 from wheelyard.linkage.scan import Contents
 from wheelyard.manifest import Manifest
@@ -28,7 +30,14 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_LOADING_CALLS = (b"CDLL(", b"LoadLibrary(", b"load_library(", b"dlopen", b"load_nvidia_dynamic_lib")
+_LOADING_CALLS = (
+    b"CDLL(",
+    b"LoadLibrary(",
+    b"load_library(",
+    b"dlopen",
+    b"load_nvidia_dynamic_lib",
+    b"add_dll_directory",
+)
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,6 +91,7 @@ class Subject:
         self._origin = origin
         self.not_verified: dict[str, None] = {}
         self.gpu_coverage: dict[str, str] = {}
+        self.others = OtherInstalled(installed.name, contents.others, origin.data if isinstance(origin, Wheel) else "")
         self.shared: dict[object, Any] = {}
 
     @property
@@ -119,7 +129,9 @@ class Subject:
 
     @cached_property
     def links_torch(self) -> bool:
-        return any(self.libraries.is_torch(name) for name in self.outside_names)
+        return any(map(self.libraries.is_torch, self.outside_names)) or any(
+            map(is_torch_library, self.others.outside_names)
+        )
 
     @cached_property
     def has_torch(self) -> bool:
@@ -130,9 +142,17 @@ class Subject:
         """Those that the CUDA libraries that it needs from outside belong to."""
         return self.libraries.cuda_majors(self.outside_names) if self.outside_names else set()
 
+    @cached_property
+    def fatbins(self) -> dict[str, tuple[Fatbin, ...]]:
+        """Of the binaries that fit its platform."""
+        fitting = self.installed.binaries.keys() | self.others.binaries.keys()
+        return {member: units for member, units in self.contents.fatbins.items() if member in fitting}
+
     def requirements_on(self, project: str) -> list[str]:
         lines = requirements.mandatory(self.metadata, project)
-        return requirements.applying(lines, self.installed.machine, self.name.only_python)
+        return (
+            lines if self.others.tags else requirements.applying(lines, self.installed.machine, self.name.only_python)
+        )
 
     def carried(self) -> Iterator[tuple[str, str]]:
         """Each library's member name, and its file name without a vendoring hash."""

@@ -70,7 +70,10 @@ class Settings(Table, frozen=True, kw_only=True):
         str,
         Meta(description="The floor to meet, like `2_28`, with a fetched toolchain. Default: this machine's compiler."),
     ] = ""
-    conda_packages: Annotated[Strings, Meta(description="conda-forge libraries and tools to build with.")] = ()
+    macos: Annotated[str, Meta(description="The oldest macOS to serve. Default: 14.0 with torch, or else 11.0.")] = ""
+    conda_packages: Annotated[
+        Strings, Meta(description="conda-forge libraries and tools to build with, on Linux.")
+    ] = ()
     env: Annotated[dict[str, str], Meta(description="Environment variables for `before-build` and the backend.")] = {}
     patches: Annotated[
         Strings, Meta(description="Patches to apply to a copy of the project, as globs relative to the config file.")

@@ -1,5 +1,6 @@
 """Says in a sentence why an installed package fails."""
 
+import platform
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,6 +45,8 @@ def diagnose(
     driver: str | int | None = None,
 ) -> Diagnosis:
     """Judge one installed package, or all that have binaries, against what this machine really has."""
+    if platform.system() != "Linux":
+        raise InputError("`doctor` knows only Linux's loader", "Run `wheelyard check` on the package's wheel.")
     interpreter = ask_interpreter(python)
     found_gpus, found_driver = find_gpus()
     target = parse_target(gpus or found_gpus, driver or found_driver)

@@ -1,5 +1,6 @@
 """What is really there: the loader, the C library and the GPUs."""
 
+import mmap
 import os
 import re
 import shutil
@@ -30,7 +31,7 @@ def describe_machine(interpreter: Interpreter, host: HostFiles) -> Machine:
         loader=loader,
         python=interpreter.python,
         glibc=glibc,
-        page_size=os.sysconf("SC_PAGESIZE"),
+        page_size=mmap.PAGESIZE,
         machine=interpreter.machine,
     )
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -68,8 +69,9 @@ class Engine:
 
     def _user(self) -> list[str]:
         """What the build writes must belong to the caller. In a rootless engine, root is the caller."""
-        runs_as_root = self.name == "docker" and "rootless" not in self._about and hasattr(os, "getuid")
-        return ["--user", f"{os.getuid()}:{os.getgid()}" if runs_as_root else "0:0"]
+        if sys.platform != "win32" and self.name == "docker" and "rootless" not in self._about:
+            return ["--user", f"{os.getuid()}:{os.getgid()}"]
+        return ["--user", "0:0"]
 
     def _succeeds(self, *arguments: str) -> bool:
         with suppress(process.CommandError):

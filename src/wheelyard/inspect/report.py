@@ -7,8 +7,11 @@ import msgspec
 
 from wheelyard import manifest
 from wheelyard.binary.elf import Elf
+from wheelyard.binary.gpucode import Fatbin
+from wheelyard.binary.othersystems import OtherBinary
 from wheelyard.linkage.floors import Floor, floors, platform_tag
 from wheelyard.linkage.installed import Installed
+from wheelyard.linkage.othersystems import OtherInstalled
 from wheelyard.linkage.scan import Contents, scan
 from wheelyard.wheel import requirements
 from wheelyard.wheel.archive import Wheel
@@ -33,6 +36,7 @@ class BinaryReport(msgspec.Struct, frozen=True):
     runpath: tuple[str, ...]
     floors: dict[str, Floor]
     isa_level: int
+    """Always 1 outside Linux."""
     gpu_archs: dict[str, int]
     """The bytes of code for each architecture, like `sm_90` or `compute_90` (PTX)."""
 
@@ -71,6 +75,8 @@ def describe_wheel(wheel: Wheel, contents: Contents) -> WheelReport:
     modules = set(installed.python_modules)
     loadable = sorted((installed.binaries | installed.foreign).items())
     binaries = [_describe_binary(member, elf, member in modules) for member, elf in loadable]
+    others = OtherInstalled.of(wheel, contents)
+    binaries += [_describe_other(member, slices) for member, slices in contents.others.items()]
     recorded = wheel.info(manifest.FILE)
     return WheelReport(
         file=str(wheel.path),
@@ -78,13 +84,13 @@ def describe_wheel(wheel: Wheel, contents: Contents) -> WheelReport:
         version=wheel.metadata.get("Version"),
         build_tag=wheel.name.build,
         tags=wheel.name.tags,
-        platform_tag=platform_tag(installed),
+        platform_tag=others.platform_tag or platform_tag(installed),
         symbol_tag=policy.tag if installed.binaries and (policy := installed.oldest_policy()) else None,
         requires_python=wheel.metadata.get("Requires-Python"),
         requires=wheel.metadata.all(requirements.FIELD),
         size=wheel.size,
         unpacked_size=sum(member.size for member in wheel.members.values()),
-        outside_libraries=installed.unpromised_names,
+        outside_libraries=installed.unpromised_names + others.outside_names,
         gpu_archs=_by_arch(sum((Counter(binary.gpu_archs) for binary in binaries), Counter())),
         manifest=manifest.Manifest.parse(recorded, str(wheel.path)) if recorded else None,
         binaries=binaries,
@@ -97,10 +103,6 @@ def describe_wheel(wheel: Wheel, contents: Contents) -> WheelReport:
 
 
 def _describe_binary(member: str, elf: Elf, is_module: bool) -> BinaryReport:
-    sizes: Counter[str] = Counter()
-    for unit in elf.fatbins:
-        for image in unit.images:
-            sizes[image.label] += image.size // image.sharers
     kind = "module" if is_module else elf.kind
     return BinaryReport(
         member,
@@ -112,8 +114,32 @@ def _describe_binary(member: str, elf: Elf, is_module: bool) -> BinaryReport:
         elf.runpath,
         floors(elf),
         elf.isa_level,
-        _by_arch(sizes),
+        _code_sizes(elf.fatbins),
     )
+
+
+def _describe_other(member: str, slices: tuple[OtherBinary, ...]) -> BinaryReport:
+    first = slices[0]
+    return BinaryReport(
+        member,
+        "module" if member.endswith((".pyd", ".so")) else first.kind,
+        " ".join(one.machine for one in slices),
+        first.name,
+        tuple(dict.fromkeys(name for one in slices for name in one.needed)),
+        tuple(dict.fromkeys(entry for one in slices for entry in one.rpath)),
+        (),
+        {f"{s.system} on {s.machine}": Floor("{}.{}".format(*s.minimum), ()) for s in slices if any(s.minimum)},
+        1,
+        _code_sizes(first.fatbins),
+    )
+
+
+def _code_sizes(fatbins: tuple[Fatbin, ...]) -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for unit in fatbins:
+        for image in unit.images:
+            sizes[image.label] += image.size // image.sharers
+    return _by_arch(sizes)
 
 
 def _by_arch(sizes: Counter[str]) -> dict[str, int]:

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 
 import msgspec
 
+from wheelyard.binary import macho, pe
 from wheelyard.binary.elf import Elf, read_elf
+from wheelyard.binary.gpucode import Fatbin
 from wheelyard.binary.layout import MAGIC
+from wheelyard.binary.othersystems import OtherBinary
 from wheelyard.binary.source import BytesSource, DamagedBinaryError, Source
 from wheelyard.parallel import map_all
 from wheelyard.wheel import record
@@ -15,6 +18,7 @@ from wheelyard.wheel.zipformat import Member
 from wheelyard.wheel.zipreader import DamagedArchiveError
 
 _OWN_TASK_FROM = 256 << 10
+_OTHER_MAGICS = (pe.MAGIC, *macho.MAGICS)
 
 
 class Contents(msgspec.Struct):
@@ -22,6 +26,13 @@ class Contents(msgspec.Struct):
     binaries: dict[str, Elf] = {}
     damaged_binaries: dict[str, str] = {}
     unreadable: dict[str, DamagedArchiveError] = {}
+    others: dict[str, tuple[OtherBinary, ...]] = {}
+    """The binaries for macOS and Windows."""
+
+    @property
+    def fatbins(self) -> dict[str, tuple[Fatbin, ...]]:
+        found = {member: elf.fatbins for member, elf in self.binaries.items() if elf.fatbins}
+        return found | {member: slices[0].fatbins for member, slices in self.others.items() if slices[0].fatbins}
 
     def raise_if_unreadable(self) -> "Contents":
         for error in self.unreadable.values():
@@ -47,6 +58,7 @@ def scan(wheel: Wheel) -> Contents:
         dict(sorted(contents.binaries.items())),
         dict(sorted(contents.damaged_binaries.items())),
         dict(sorted(contents.unreadable.items())),
+        dict(sorted(contents.others.items())),
     )
 
 
@@ -75,5 +87,13 @@ def _scan_member(wheel: Wheel, member: Member, contents: Contents) -> None:
     else:
         source = MemberStream(wheel, member)
         contents.digests[member.name] = record.digest(source)
-    if source.read(0, 4) == MAGIC:
-        contents.binaries[member.name] = read_elf(source)
+    read_binary(source, member.name, contents)
+
+
+def read_binary(source: Source, name: str, contents: Contents) -> None:
+    if (head := source.read(0, 4)) == MAGIC:
+        contents.binaries[name] = read_elf(source)
+    elif head.startswith(_OTHER_MAGICS) and (
+        found := (pe.read_pe if head[:2] == pe.MAGIC else macho.read_macho)(source)
+    ):
+        contents.others[name] = found

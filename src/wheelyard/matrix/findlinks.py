@@ -9,6 +9,7 @@ import msgspec
 from wheelyard.catalog.accelerator import Accelerator
 from wheelyard.catalog.torchbuild import VERSION_FILE, TorchBuild
 from wheelyard.errors import InputError
+from wheelyard.linkage.othersystems import OtherTag
 from wheelyard.linkage.policy import LinuxTag
 from wheelyard.matrix.axes import Platform, Python
 from wheelyard.wheel.archive import Wheel
@@ -49,10 +50,9 @@ def local_torches(python: Python, platform: Platform) -> list[LocalTorch]:
 
 
 def _fits(name: WheelName, python: Python, platform: Platform) -> bool:
-    machines = {tag.machine for tag in map(LinuxTag.parse, name.platform_tags) if tag}
-    return bool({python.tag, "none"} & set(name.abi_tags)) and (
-        platform.machine in machines or "any" in name.platform_tags
-    )
+    served = {Platform("linux", tag.machine) for tag in map(LinuxTag.parse, name.platform_tags) if tag}
+    served |= {Platform(tag.system, tag.machine) for tag in OtherTag.all_in(name.platform_tags)}
+    return bool({python.tag, "none"} & set(name.abi_tags)) and (platform in served or "any" in name.platform_tags)
 
 
 def _accelerator_inside(path: Path) -> Accelerator:

@@ -49,6 +49,10 @@ class Variant(Cell, frozen=True, kw_only=True):
     settings: Settings = Settings()
 
     @property
+    def manylinux(self) -> str:
+        return self.settings.manylinux if self.platform.system == "linux" else ""
+
+    @property
     def label_parts(self) -> tuple[str, ...]:
         torch = "" if self.stable_torch else series_of(self.torch or "")
         return _label_parts(self.settings.version_label, str(self.accelerator or ""), torch)

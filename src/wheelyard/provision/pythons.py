@@ -12,16 +12,17 @@ from wheelyard.provision.uv import uv_command, uv_variables
 
 
 def find_python(python: Python, progress: Progress) -> Path:
-    """This machine's if it has one, or else conda-forge's."""
+    """This machine's if it has one, or else conda-forge's; outside Linux, uv's."""
     if python == Python.running():
         return Path(sys.executable)
+    find = uv_command("python", "find", "--system", "--no-project", str(python))
     with suppress(process.CommandError):
-        return Path(
-            process.run(
-                uv_command("python", "find", "--system", "--no-project", str(python)), env=uv_variables()
-            ).strip()
-        )
-    return fetch_python(python, Platform.running().machine, progress)
+        return Path(process.run(find, env=uv_variables()).strip())
+    if Platform.running().system == "linux":
+        return fetch_python(python, Platform.running().machine, progress)
+    with progress.step("uv", f"Fetching Python {python}"):
+        process.run(uv_command("python", "install", "--no-bin", "--no-registry", str(python)), env=uv_variables())
+    return Path(process.run(find, env=uv_variables()).strip())
 
 
 def conda_spec(python: Python) -> str:

@@ -98,6 +98,9 @@ def _sources(request: TorchRequest) -> Iterator[_Source]:
     labelled, plain = f"torch==={wanted}", f"torch==={wanted.version}"
     if wanted.is_any_nightly:
         labelled = f"torch>={wanted.version}"
+    if request.platform.system != "linux":
+        # PyPI has the CPU build for these, and on macOS no index labels it.
+        on_pypi = wanted.accelerator.kind == "cpu" and "dev" not in wanted.version
     spellings = [labelled, plain] if on_pypi else [labelled]
     if any("://" in link for link in find_links()):
         yield from (_Source("the find-links pages", ("--no-deps", "--no-index", line)) for line in spellings)

@@ -7,11 +7,14 @@ import msgspec
 
 from wheelyard.binary.elf import read_elf_file
 from wheelyard.binary.patch import apply_edit
+from wheelyard.errors import InputError
 from wheelyard.files import scratch_dir
+from wheelyard.linkage.othersystems import OtherInstalled
 from wheelyard.linkage.scan import Contents, scan
 from wheelyard.parallel import map_all
 from wheelyard.repair import provenance
 from wheelyard.repair.options import RepairOptions
+from wheelyard.repair.othersystems import plan_other, vendor_other
 from wheelyard.repair.plan import Change, RepairPlan, plan_repair
 from wheelyard.wheel import requirements
 from wheelyard.wheel.archive import Wheel
@@ -47,13 +50,21 @@ def repair_wheel(
     options = options or RepairOptions()
     with Wheel(Path(wheel)) as source:
         contents = scan(source).raise_if_unreadable()
-        plan = plan_repair(source, contents, options)
+        plan = plan_other(source, contents, options) or plan_repair(source, contents, options)
         draft = Draft(source)
         draft.departs_from_build = True
         if dry_run:
             name = msgspec.structs.replace(draft.name, platform_tags=plan.platform_tags)
             return Repaired(source.path, Path(wheel_dir, str(name)), plan)
-        return Repaired(source.path, write_repaired(draft, contents, plan, Path(wheel_dir), options.zip_level), plan)
+        if not OtherInstalled.of(source, contents).binaries:
+            return Repaired(
+                source.path, write_repaired(draft, contents, plan, Path(wheel_dir), options.zip_level), plan
+            )
+    with scratch_dir() as scratch, Wheel(vendor_other(Path(wheel), scratch, options)) as vendored:
+        plan, draft = msgspec.structs.replace(plan, platform_tags=vendored.name.platform_tags), Draft(vendored)
+        if vendored.path != Path(wheel) and Path(wheel_dir, vendored.path.name).resolve() == Path(wheel).resolve():
+            raise InputError(f"{wheel}: the result would replace its own input", "Choose another folder with -w.")
+        return Repaired(Path(wheel), write_repaired(draft, Contents(), plan, Path(wheel_dir), options.zip_level), plan)
 
 
 def write_repaired(

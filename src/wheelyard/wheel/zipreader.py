@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from wheelyard.errors import InputError
+from wheelyard.files import read_at
 from wheelyard.wheel import zipformat
 from wheelyard.wheel.zipformat import CENTRAL_HEADER, END, END64, END64_LOCATOR, LOCAL_HEADER, Member
 
@@ -49,7 +50,7 @@ class ZipReader:
         return DamagedArchiveError(self.path, cause)
 
     def read(self, offset: int, size: int) -> bytes:
-        data = os.pread(self.descriptor, size, offset) if 0 <= offset <= self.size - size else b""
+        data = read_at(self.descriptor, size, offset) if 0 <= offset <= self.size - size else b""
         if len(data) != size:
             raise self.damaged("the archive is truncated")
         return data

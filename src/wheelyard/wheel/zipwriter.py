@@ -7,6 +7,7 @@ import io
 import mmap
 import os
 import struct
+import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import BinaryIO, Self
 from msgspec.structs import replace
 from zlib_ng import zlib_ng
 
+from wheelyard.files import write_at
 from wheelyard.wheel import deflating, zipformat
 from wheelyard.wheel.zipformat import CENTRAL_HEADER, DEFLATED, LOCAL_HEADER, STORED, ZIP64_SENTINEL, Member
 from wheelyard.wheel.zipreader import ZipReader
@@ -134,22 +136,7 @@ class ZipWriter:
                 self._flush()
 
     def _copy_range(self, start: int, size: int, destination: int) -> None:
-        done = 0
-        # Not every system, or pair of file systems, can do these. A real fault shows again below.
-        with suppress(AttributeError, OSError):
-            os.posix_fallocate(self._descriptor, destination, size)
-        with suppress(AttributeError, OSError):
-            # Unless the pages line up, the kernel can share no blocks and is slower than read and write.
-            while (
-                done < size
-                and (start - destination) % mmap.PAGESIZE == 0
-                and (
-                    copied := os.copy_file_range(
-                        self._source.descriptor, self._descriptor, size - done, start + done, destination + done
-                    )
-                )
-            ):
-                done += copied
+        done = _kernel_copy(self._source.descriptor, self._descriptor, start, size, destination)
         for position in range(done, size, _BUFFER):
             data = self._source.read(start + position, min(_BUFFER, size - position))
             _write_at(self._descriptor, data, destination + position)
@@ -170,10 +157,25 @@ class ZipWriter:
             copy.result()
 
 
+def _kernel_copy(source: int, target: int, start: int, size: int, destination: int) -> int:
+    """How much it copied. Not every pair of file systems can do this; a real fault shows again with the rest."""
+    done = 0
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fallocate(target, destination, size)
+        with suppress(AttributeError, OSError):
+            # Unless the pages line up, the kernel can share no blocks and is slower than read and write.
+            while done < size and (start - destination) % mmap.PAGESIZE == 0:
+                if not (copied := os.copy_file_range(source, target, size - done, start + done, destination + done)):
+                    break
+                done += copied
+    return done
+
+
 def _write_at(descriptor: int, data: bytes | bytearray, offset: int) -> None:
     done = 0
     while done < len(data):
-        done += os.pwrite(descriptor, data[done:] if done else data, offset + done)
+        done += write_at(descriptor, data[done:] if done else data, offset + done)
 
 
 def _narrow(value: int) -> int:

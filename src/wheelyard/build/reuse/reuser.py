@@ -138,7 +138,7 @@ class Reuser:
         return short_hash(sorted(record.conditions.items()), sorted(record.inputs.items()), record.rest)
 
     def keep(self, job: Job, finished: Path) -> None:
-        if job.run.channel != "release":
+        if job.run.channel != "release" and job.variant.platform.system == "linux":
             earlier.keep(job, finished, manifest.of_wheel(finished).reuse_key)
 
 

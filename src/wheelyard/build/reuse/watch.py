@@ -2,18 +2,19 @@
 
 import os
 import posixpath
+import sys
 import threading
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
-from inotify_simple import INotify, flags
 
 from wheelyard.build.job import Job
 
-_CHANGES = flags.MOVED_FROM | flags.ATTRIB | flags.DELETE
+if sys.platform == "linux":
+    from inotify_simple import INotify, flags
 
 
 class Reads(msgspec.Struct, frozen=True):
@@ -39,32 +40,37 @@ class Watch:
         self._opens: Counter[str] = Counter()
         self._folders: dict[int, str] = {}
         self._is_complete = False
-        self._inotify: INotify = None
+        self._inotify: Any = None
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._follow)
+        self._thread: threading.Thread | None = None
 
     def __enter__(self) -> Self:
-        sources = self._job.run.sources
         # Past the kernel's limits on watches, every file counts as read.
         with suppress(OSError):
-            self._inotify = INotify()
-            for folder in {*sources.folders, *((checkout / ".git").as_posix() for checkout in sources.checkouts)}:
-                if (self._job.source_copy / folder).is_dir():
-                    # With closes between them, two opens of one file are not merged into one event.
-                    mask = flags.OPEN | flags.CLOSE_NOWRITE | _CHANGES
-                    self._folders[self._inotify.add_watch(self._job.source_copy / folder, mask)] = folder
-            self._is_complete = True
-            self._thread.start()
+            if sys.platform == "linux":
+                self._inotify = INotify()
+                changes = flags.MOVED_FROM | flags.ATTRIB | flags.DELETE
+                # With closes between them, two opens of one file are not merged into one event.
+                self._watch_folders(flags.OPEN | flags.CLOSE_NOWRITE | changes)
+                self._thread = threading.Thread(target=self._follow, args=(flags, changes))
+                self._thread.start()
         return self
+
+    def _watch_folders(self, mask: int) -> None:
+        sources = self._job.run.sources
+        for folder in {*sources.folders, *((checkout / ".git").as_posix() for checkout in sources.checkouts)}:
+            if (self._job.source_copy / folder).is_dir():
+                self._folders[self._inotify.add_watch(self._job.source_copy / folder, mask)] = folder
+        self._is_complete = True
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
-        if self._thread.ident:
+        if self._thread:
             self._thread.join()
         if self._inotify:
             self._inotify.close()
 
-    def _follow(self) -> None:
+    def _follow(self, flags: Any, changes: int) -> None:
         while True:
             is_last = self._done.is_set()
             events = self._inotify.read(timeout=0 if is_last else 20)
@@ -72,7 +78,7 @@ class Watch:
                 folder = self._folders.get(event.wd, "")
                 if event.mask & flags.Q_OVERFLOW:
                     self._is_complete = False
-                elif event.mask & _CHANGES or (
+                elif event.mask & changes or (
                     event.mask & flags.OPEN and not (event.name and event.mask & flags.ISDIR)
                 ):
                     self._opens[posixpath.join(folder, event.name) if event.name else folder] += 1

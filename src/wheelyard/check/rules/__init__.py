@@ -14,5 +14,5 @@ GROUPS = {
     "release": "Releases",
 }
 
-for _group in GROUPS:
+for _group in (*GROUPS, "othersystems"):
     import_module(f"{__name__}.{_group}")

@@ -11,7 +11,7 @@ from wheelyard.binary.demangle import demangled
 from wheelyard.binary.gpucode import Fatbin, Image
 from wheelyard.binary.kernels import kernel_names
 from wheelyard.catalog.accelerator import CudaArch
-from wheelyard.catalog.libraries import original_name
+from wheelyard.catalog.libraries import matches, original_name
 from wheelyard.check.coverage import cuda_major_shown, usable_images
 from wheelyard.check.findings import Problem, plural, rule
 from wheelyard.check.subject import Subject, per_subject
@@ -43,7 +43,7 @@ def _gpus(subject: Subject) -> list[str]:
 
 @per_subject
 def _shortfalls(subject: Subject) -> list[_Shortfall]:
-    gpus, holders = _gpus(subject), [member for member, elf in subject.installed.binaries.items() if elf.fatbins]
+    gpus, holders = _gpus(subject), list(subject.fatbins)
     if holders and not gpus:
         subject.cannot_verify("that its GPU code covers your GPUs; pass --gpu")
     found = [shortfall for member in holders if gpus for shortfall in _judge_binary(subject, member, gpus)]
@@ -54,8 +54,9 @@ def _shortfalls(subject: Subject) -> list[_Shortfall]:
 
 
 def _judge_binary(subject: Subject, member: str, gpus: list[str]) -> Iterator[_Shortfall]:
-    units = subject.installed.binaries[member].fatbins
-    if subject.libraries.is_gpu_library(original_name(posixpath.basename(member))):
+    units = subject.fatbins[member]
+    file = original_name(posixpath.basename(member))
+    if subject.libraries.is_gpu_library(file) or matches(file.lower(), subject.libraries.other_systems.with_torch):
         # NVIDIA's own libraries choose among their kernels at run time, so only the whole counts.
         units = (Fatbin("cuda", tuple(image for unit in units for image in unit.images)),)
     label = subject.accelerator
@@ -145,9 +146,7 @@ def driver_too_old(subject: Subject) -> Iterator[Problem]:
     if (driver := subject.target.driver) is None:
         return
     drivers = subject.catalog.drivers
-    images = [
-        i for elf in subject.installed.binaries.values() for u in elf.fatbins if u.vendor == "cuda" for i in u.images
-    ]
+    images = [i for units in subject.fatbins.values() for u in units if u.vendor == "cuda" for i in u.images]
     carried = subject.libraries.cuda_majors(name for _, name in subject.carried())
     majors = {
         *subject.cuda_majors,
@@ -169,13 +168,14 @@ def no_gpu_code(subject: Subject) -> Iterator[Problem]:
     """The wheel has native code and a CUDA or ROCm label, and no code for such a GPU: the build probably looked
     for a GPU and found none."""
     label = subject.accelerator
-    if not label or label.kind == "cpu" or not subject.installed.binaries or subject.settings.links_gpu_only:
+    has_code = subject.installed.binaries or subject.others.binaries
+    if not label or label.kind == "cpu" or not has_code or subject.settings.links_gpu_only:
         return
     if label.kind == "xpu":
         subject.cannot_verify("its XPU code")
         return
     vendor = "cuda" if label.kind == "cuda" else "hip"
-    embedded = any(unit.vendor == vendor for elf in subject.installed.binaries.values() for unit in elf.fatbins)
+    embedded = any(unit.vendor == vendor for units in subject.fatbins.values() for unit in units)
     if not embedded and not any(name.endswith(_LOOSE_GPU_CODE) for name in subject.files.names):
         fix = "Build it with FORCE_CUDA=1. If it only calls GPU libraries, set `check.links-gpu-only = true`."
         yield Problem(None, f"it is labelled {label}, and holds no GPU code", fix)

@@ -1,6 +1,7 @@
 """Can the systems that the tag names map and run these binaries?"""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from wheelyard.binary.elf import LARGE_PAGE
@@ -10,6 +11,7 @@ from wheelyard.errors import listing
 from wheelyard.linkage.installed import is_python_module
 from wheelyard.linkage.policy import Violation, describe, libc_of
 
+_LIBRARY = re.compile(r"\.(so|dylib|dll|pyd)(\.[^/]*)?$", re.IGNORECASE)
 _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS = (2, 41)
 
 
@@ -21,7 +23,8 @@ def _violations(subject: Subject, *kinds: str) -> Iterator[tuple[str, list[Viola
 
 @rule("error")
 def platform_floor(subject: Subject) -> Iterator[Problem]:
-    """A binary needs a newer glibc, libstdc++ or other system library than the tag promises."""
+    """A binary needs a newer glibc, libstdc++ or other system library, or a newer macOS, than the tag
+    promises."""
     for member, found in _violations(subject, "version", "library", "symbol"):
         honest = subject.installed.oldest_policy()
         yield Problem(
@@ -49,7 +52,10 @@ def wrong_machine(subject: Subject) -> Iterator[Problem]:
     modules = {member.partition(".")[0] for member in installed.python_modules if member not in misfits}
     for member, elf in misfits.items():
         is_lone_module = is_python_module(installed.paths[member], elf) and member.partition(".")[0] not in modules
-        has_company = len(misfits) < len(installed.foreign) + len(installed.binaries) or tags == "any"
+        has_company = (
+            len(misfits) < len(installed.foreign) + len(installed.binaries) + len(subject.others.binaries)
+            or tags == "any"
+        )
         is_spare = has_company and not is_lone_module and posixpath.basename(member) not in needed
         system = f"Linux on {elf.machine}" + " with musl" * (libc_of(elf) == "musl")
         yield Problem(
@@ -59,8 +65,8 @@ def wrong_machine(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             None, f"the tags name several machines, and the binaries are for {installed.machine}", "Correct the tags."
         )
-    if not installed.tags and tags != "any" and not subject.machine:
-        subject.cannot_verify("its binaries: only Linux ones are read")
+    if not installed.tags and not subject.others.tags and tags != "any" and not subject.machine:
+        subject.cannot_verify("its binaries: only those for Linux, macOS and Windows are read")
 
 
 @rule("error", "both")
@@ -92,10 +98,10 @@ def segment_alignment(subject: Subject) -> Iterator[Problem]:
 
 @rule("error", "both")
 def damaged_binary(subject: Subject) -> Iterator[Problem]:
-    """A file starts like an ELF binary, and cannot be read as one; or it is named like a Linux extension
+    """A file starts like a binary, and cannot be read as one; or it is named like an extension
     module, and is no binary. It is a warning unless the name is a library's."""
     for member, cause in subject.contents.damaged_binaries.items():
-        yield Problem(member, f"is damaged: {cause}", "Build it again.", ".so" not in posixpath.basename(member))
+        yield Problem(member, f"is damaged: {cause}", "Build it again.", not _LIBRARY.search(member))
     known = {*subject.contents.binaries, *subject.contents.damaged_binaries, *subject.contents.unreadable}
     for name in subject.files.names if subject.installed.tags else ():
         if name.endswith((".abi3.so", "-linux-gnu.so", "-linux-musl.so")) and name not in known:

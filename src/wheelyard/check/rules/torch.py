@@ -119,7 +119,11 @@ def torch_pin(subject: Subject) -> Iterator[Problem]:
         return
     lines, built = subject.requirements_on("torch"), _built_for(subject)
     fix = "Pin it with `wheelyard repair --torch VERSION`, or build with `wheelyard build`."
-    is_stable = torch_abi(subject) == "stable"
+    # Without the symbols, only a floor that is missing is surely wrong.
+    is_unknown = bool(subject.others.binaries) and not (
+        subject.manifest.torch and not subject.manifest.torch_stable_abi
+    )
+    is_stable = torch_abi(subject) == "stable" or is_unknown
     if not lines:
         yield Problem(None, "it links torch, and does not require it", fix)
     elif built and not any(
