@@ -451,3 +451,28 @@ def test_the_landing_pages_lines_install_the_right_torch(cli, wheel, tmp_path, m
                 "leaf-1.0",
                 "torch-2.14.1+cu126",
             ], line
+
+
+def test_archives_are_published_with_a_latest_name(cli, tmp_path, place):
+    destination, url = place
+
+    def archive(version):
+        return write_zip(
+            tmp_path / f"libdemo-{version}+cpu-linux_x86_64.zip", {"libdemo/build-version": version.encode()}
+        )
+
+    def fetched(path):
+        with urllib.request.urlopen(f"{url}/archives/{path}") as response:
+            return response.read()
+
+    old, new = archive("2.0.dev20270101"), archive("2.0.dev20270102")
+    for file in (old, new, archive("1.9.dev20261231"), old):
+        cli("index", "add", destination, file, "--channel", "nightly").ok()
+    assert fetched("nightly/libdemo/libdemo-latest%2Bcpu-linux_x86_64.zip") == new.read_bytes()
+    assert len(cli("index", "prune", destination, "--keep", "1", "--yes", "--json").json["removed"]) == 2
+    assert fetched("nightly/libdemo/").count(b"<a ") == 2
+    cli("index", "add", destination, archive("2.0"), "--channel", "test").ok()
+    cli("index", "promote", destination, "libdemo", "2.0").ok()
+    assert fetched("release/libdemo/libdemo-2.0%2Bcpu-linux_x86_64.zip") == archive("2.0").read_bytes()
+    cli("index", "verify", destination).ok()
+    cli("index", "add", destination, write_zip(new, {"other": b""}), "--channel", "nightly").fails(2, "other contents")

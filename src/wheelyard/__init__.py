@@ -7,11 +7,15 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from wheelyard.archive.cut import Archived as Archived
+    from wheelyard.archive.cut import ArchiveOptions as ArchiveOptions
+    from wheelyard.archive.cut import archive_wheels as archive_wheels
     from wheelyard.build.pipeline import Built as Built
     from wheelyard.build.retest import smoke_wheels as smoke_wheels
     from wheelyard.build.schedule import BuildFailed as BuildFailed
     from wheelyard.build.schedule import BuildOptions as BuildOptions
     from wheelyard.build.schedule import build_wheels as build_wheels
+    from wheelyard.build.sdist import build_sdist as build_sdist
     from wheelyard.catalog.libraries import Provider as Provider
     from wheelyard.check.findings import Finding as Finding
     from wheelyard.check.verdict import Verdict as Verdict
@@ -79,11 +83,15 @@ if TYPE_CHECKING:
     from wheelyard.repair.apply import Repaired as Repaired
     from wheelyard.repair.apply import repair_wheel as repair_wheel
     from wheelyard.repair.options import RepairOptions as RepairOptions
+    from wheelyard.rpm.binary import build_rpm as build_rpm
+    from wheelyard.rpm.generate import generate_rpm as generate_rpm
 
 _EXPORTS = {
+    "archive.cut": ("ArchiveOptions", "Archived", "archive_wheels"),
     "build.pipeline": ("Built",),
     "build.retest": ("smoke_wheels",),
     "build.schedule": ("BuildFailed", "BuildOptions", "build_wheels"),
+    "build.sdist": ("build_sdist",),
     "catalog.libraries": ("Provider",),
     "check.findings": ("Finding",),
     "check.verdict": ("Verdict",),
@@ -123,6 +131,8 @@ _EXPORTS = {
     "release.cut": ("Cut", "cut_release"),
     "repair.apply": ("Repaired", "repair_wheel"),
     "repair.options": ("RepairOptions",),
+    "rpm.binary": ("build_rpm",),
+    "rpm.generate": ("generate_rpm",),
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from wheelyard.errors import InputError
+
 
 def cache_dir(*parts: str) -> Path:
     """A folder in the cache, created on demand."""
@@ -74,6 +76,13 @@ if sys.platform == "win32":
             return os.write(descriptor, data)
 else:
     read_at, write_at = os.pread, os.pwrite
+
+
+def source_date() -> int | None:
+    text = os.environ.get("SOURCE_DATE_EPOCH", "").strip()
+    if text and not text.isdecimal():
+        raise InputError(f"SOURCE_DATE_EPOCH is {text!r}", "Set it to a count of seconds since 1970.")
+    return int(text) if text else None
 
 
 def remove_tree(folder: Path) -> None:

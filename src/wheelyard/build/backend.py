@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import build
 from pyproject_hooks import BuildBackendWarning
@@ -14,6 +15,8 @@ from wheelyard.errors import InputError, WheelyardError
 from wheelyard.process import StoppedError
 from wheelyard.wheel.headers import Headers
 from wheelyard.wheel.requirements import project_of
+
+Kind = Literal["wheel", "sdist"]
 
 
 class Backend:
@@ -33,9 +36,9 @@ class Backend:
     def install_declared_requirements(self, more: Iterable[str]) -> None:
         self._install({*self._builder.build_system_requires, *more})
 
-    def install_requested_requirements(self) -> None:
+    def install_requested_requirements(self, kind: Kind = "wheel") -> None:
         with self._translated_errors():
-            self._install(self._builder.get_requires_for_build("wheel", self._settings))
+            self._install(self._builder.get_requires_for_build(kind, self._settings))
 
     def add_setting(self, key: str, value: str) -> None:
         """Before the user's own values, which therefore win."""
@@ -48,9 +51,9 @@ class Backend:
             folder = self._builder.prepare("wheel", self._job.folder / "metadata", self._settings)
         return Headers(Path(folder, "METADATA").read_bytes()).get("Version") if folder else None
 
-    def build_wheel(self) -> Path:
+    def build(self, kind: Kind = "wheel") -> Path:
         with self._translated_errors():
-            return Path(self._builder.build("wheel", self._job.folder / "built", self._settings))
+            return Path(self._builder.build(kind, self._job.folder / "built", self._settings))
 
     def _install(self, requirements: set[str]) -> None:
         torch = self._job.variant.torch and self._environment.torch()

@@ -67,17 +67,19 @@ def find_patches(project: Project, patterns: tuple[str, ...]) -> list[Path]:
     return list(dict.fromkeys(patches))
 
 
+def patch_text(patch: Path) -> bytes:
+    text = patch.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    text += b"" if text.endswith(b"\n") else b"\n"
+    # A header that ends in CRLF means that an editor or a checkout converted the whole file.
+    return text.replace(b"\r\n", b"\n") if text.partition(b"\n")[0].endswith(b"\r") else text
+
+
 def _apply_patch(job: Job, patch: Path, project_copy: Path) -> None:
     # With no repository above it in sight, git takes the patch's paths as relative to the project.
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     env["GIT_CEILING_DIRECTORIES"] = str(project_copy.parent)
-    text = patch.read_bytes().removeprefix(b"\xef\xbb\xbf")
-    text += b"" if text.endswith(b"\n") else b"\n"
-    # A header that ends in CRLF means that an editor or a checkout converted the whole file.
-    if text.partition(b"\n")[0].endswith(b"\r"):
-        text = text.replace(b"\r\n", b"\n")
     staged = job.folder / "next.patch"
-    staged.write_bytes(text)
+    staged.write_bytes(patch_text(patch))
     try:
         job.try_call(["git", "apply", "--ignore-whitespace", "--whitespace=nowarn", staged], env, project_copy)
     except process.CommandError as error:

@@ -64,7 +64,11 @@ class Workshop:
         backend.install_requested_requirements()
         if not own and "BUILD_VERSION" in job.project.text_of("setup.py") and (own := backend.version()):
             self._announce(Version(own))
-        return backend.build_wheel()
+        return backend.build()
+
+    def build_sdist(self) -> Path:
+        self.backend.install_requested_requirements("sdist")
+        return self.backend.build("sdist")
 
     def _announce(self, own: Version) -> None:
         names = (

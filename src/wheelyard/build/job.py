@@ -113,6 +113,8 @@ def open_job(run: Run, variant: Variant, tools: Tools) -> Iterator[Job]:
         try:
             yield job
         finally:
+            # Windows deletes no file that is open.
+            log.close()
             if not job.keep_log:
                 log_path.unlink(missing_ok=True)
 

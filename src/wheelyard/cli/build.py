@@ -13,7 +13,7 @@ from wheelyard.cli import flags, terminal
 from wheelyard.cli.findings import show_details
 from wheelyard.cli.live import TerminalProgress
 from wheelyard.cli.terminal import Styled
-from wheelyard.errors import WheelyardError
+from wheelyard.errors import InputError, WheelyardError
 from wheelyard.files import atomic_write
 
 
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compilers at once (default: what cores and memory allow)",
     )
     add("-k", "--keep-going", action="store_true", help="build the other variants after one has failed")
+    add("--sdist", action="store_true", help="also make a source archive, and build the wheels from that")
     add("--no-reuse", action="store_true", help="run the backend even if an earlier wheel would serve")
     add(
         "--reuse-from", action="append", default=[], metavar="DIR|URL", help="more earlier wheels: a folder or an index"
@@ -67,9 +68,10 @@ def run(options: argparse.Namespace) -> int:
     )
     failures: dict[str, WheelyardError] = {}
     unfinished: list[str] = []
+    sdist = None
     try:
         with TerminalProgress(options.verbose) as progress:
-            results = _build(options, settings, progress)
+            sdist, results = _build(options, settings, progress)
     except BuildFailed as failed:
         if options.debug:
             raise
@@ -81,22 +83,31 @@ def run(options: argparse.Namespace) -> int:
         failures = {}
     if options.json:
         failed_texts = {name: str(error) for name, error in failures.items()}
-        terminal.print_json({"wheels": results, "failed": failed_texts, "unfinished": unfinished})
+        terminal.print_json({"wheels": results, "failed": failed_texts, "unfinished": unfinished, "sdist": sdist})
     elif results:
         report_wheels(results, options.verbose)
+        if sdist:
+            terminal.say(f"These were built from {sdist}")
     for error in failures.values():
         terminal.report_error(error)
     return max((error.exit_status for error in failures.values()), default=0)
 
 
-def _build(options: argparse.Namespace, settings: BuildOptions, progress: TerminalProgress) -> list[Built]:
-    if options.container is None and not options.on:
-        return build_wheels(options.project, options.wheel_dir, settings, progress=progress)
+def _build(
+    options: argparse.Namespace, settings: BuildOptions, progress: TerminalProgress
+) -> tuple[Path | None, list[Built]]:
+    what, is_here = (options.project, options.wheel_dir, settings), options.container is None and not options.on
+    if options.sdist and not is_here:
+        raise InputError("--sdist cannot go with --container or --on")
+    if options.sdist:
+        from wheelyard.build.sdist import build_sdist
+
+        return build_sdist(*what, progress=progress)
+    if is_here:
+        return None, build_wheels(*what, progress=progress)
     from wheelyard.elsewhere.dispatch import build_elsewhere
 
-    return build_elsewhere(
-        options.project, options.wheel_dir, settings, container=options.container, on=options.on, progress=progress
-    )
+    return None, build_elsewhere(*what, container=options.container, on=options.on, progress=progress)
 
 
 def report_wheels(results: list[Built], verbose: bool) -> None:

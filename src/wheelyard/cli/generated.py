@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def report(options: argparse.Namespace, result: Generated) -> int:
+    terminal.warn(*result.warnings)
     if options.json:
         terminal.print_json(result)
     elif options.check and result.changed:

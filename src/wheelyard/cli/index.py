@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         sub.set_defaults(act=act)
         return sub
 
-    add = action("add", "publish wheels", _add).add_argument
-    add("wheels", nargs="+", metavar="WHEEL|DIR")
+    add = action("add", "publish wheels, or C++ archives", _add).add_argument
+    add("wheels", nargs="+", metavar="WHEEL|DIR|ZIP")
     add("--channel", required=True, type=str.lower, help="like nightly, test or release")
     add("--force", action="store_true", help="publish without checking the wheels")
     add("--files-url", default="", metavar="URL", help="the wheels lie there, and DEST gets only pages")

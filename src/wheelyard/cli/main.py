@@ -28,6 +28,8 @@ COMMANDS = {
     "generate workflows": "write the GitHub workflows that build, check and publish the matrix",
     "generate images": "write Dockerfiles and a Bake file",
     "generate devcontainer": "write a development container for each accelerator",
+    "generate rpm": "write a Fedora-style spec, or build an RPM of a wheel",
+    "archive": "cut a C++ library archive, like libtorch's, from a wheel",
     "images": "list the project's container images, and build those that are not there yet",
     "ci plan": "decide a workflow run's channel and jobs",
     "ci filter": "choose the rows of a test matrix, as PyTorch's filter_test_configs.py does",

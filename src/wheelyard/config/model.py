@@ -220,6 +220,31 @@ class ReleaseSettings(Table, frozen=True, kw_only=True):
     ] = ()
 
 
+class RpmSwitch(Table, frozen=True, kw_only=True):
+    default: Annotated[bool, Meta(description="Whether it is on unless rpmbuild is told otherwise.")] = True
+    variable: Annotated[str, Meta(description="What the build gets as 1 or 0. Default: `USE_NAME`.")] = ""
+    build_requires: Annotated[Strings, Meta(description="The packages that it needs while it is on.")] = ()
+
+
+class RpmSettings(Table, frozen=True, kw_only=True):
+    spec: Annotated[str, Meta(description="A spec that people maintain, to update in place of generating one.")] = ""
+    name: Annotated[str, Meta(description="Of the source package. Default: `python-NAME`.")] = ""
+    release: Annotated[str, Meta(description="The package's release.")] = "1"
+    license: Annotated[str, Meta(description="Default: the project's.")] = ""
+    packager: Annotated[str, Meta(description="For the changelog. Default: the project's first maintainer.")] = ""
+    source: Annotated[str, Meta(description="The source archive's URL, with `{version}`.")] = ""
+    modules: Annotated[Strings, Meta(description="The top modules. Default: the project's name.")] = ()
+    build_requires: Annotated[Strings, Meta(description="The distribution's packages that the build needs.")] = ()
+    switches: Annotated[dict[str, RpmSwitch], Meta(description="`%bcond` switches, by name.")] = {}
+    system_libraries: Annotated[
+        dict[str, Strings], Meta(description="For each NAME, the packages that a switch for `USE_SYSTEM_NAME` needs.")
+    ] = {}
+    keep: Annotated[
+        dict[str, str] | None,
+        Meta(description="The folders of `third_party/` that stay, each with its version or with none. Default: all."),
+    ] = None
+
+
 class Config(Settings, frozen=True, kw_only=True):
     python: Annotated[
         Strings, Meta(description="Python versions, like `3.12` or `3.14t`. Default: the running one.")
@@ -262,4 +287,5 @@ class Config(Settings, frozen=True, kw_only=True):
     pins: Annotated[dict[str, PinSettings], Meta(description="Companion repositories, by name.")] = {}
     perf: PerfSettings = PerfSettings()
     release: ReleaseSettings = ReleaseSettings()
+    rpm: RpmSettings = RpmSettings()
     overrides: Annotated[tuple[Override, ...], Meta(description="Other values for some variants. Later ones win.")] = ()

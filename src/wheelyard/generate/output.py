@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -22,6 +23,11 @@ class Generated(msgspec.Struct, frozen=True):
     changed: list[Path]
     """Written or deleted; when only checking, those that would be."""
     diff: str
+    warnings: list[str] = []
+
+
+Changes = dict[Path, tuple[str | None, str | None]]
+"""Each file's old and new text; None for no file."""
 
 
 @cache
@@ -58,7 +64,7 @@ def refuse_unsafe_text(project: Project, key: str, text: str, expands: str) -> N
 
 
 def fingerprint(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]
 
 
 def marked(generator: str, path: Path, body: str) -> str:
@@ -80,10 +86,19 @@ def settle(
     generator: str, root: Path, bodies: Mapping[Path, str], earlier: Iterable[Path], *, check: bool, force: bool
 ) -> Generated:
     """Make the disk agree with `bodies`. Those of the `earlier` files that this generator wrote go away."""
-    wanted = {path: marked(generator, path, body) for path, body in bodies.items()}
-    changes: dict[Path, tuple[str | None, str | None]] = {}
+    return apply_changes(
+        root, list(bodies), plan_changes(generator, bodies, earlier, check=check, force=force), check=check
+    )
+
+
+def plan_changes(
+    generator: str, bodies: Mapping[Path, str], earlier: Iterable[Path], *, check: bool, force: bool
+) -> Changes:
+    wanted, changes = {path: marked(generator, path, body) for path, body in bodies.items()}, {}
     for path in sorted({*wanted, *filter(Path.is_file, earlier)}):
-        old = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else None
+        old = path.read_bytes().decode("utf-8-sig", "surrogateescape") if path.exists() else None
+        # A checkout on Windows converts every line, the first included.
+        old = old.replace("\r\n", "\n") if old and old.partition("\n")[0].endswith("\r") else old
         mark = _MARK.match(old or "")
         if old == wanted.get(path) or (path not in wanted and not (mark and mark[1] == generator)):
             continue
@@ -94,11 +109,17 @@ def settle(
             raise InputError(f"{path} is in the way, and wheelyard did not write it", "Move it, and run this again.")
         if mark[2] != fingerprint(old[mark.end() :]) and not force:
             raise InputError(f"{path} was edited by hand", "--check shows the edits, and --force discards them.")
+    return changes
+
+
+def apply_changes(root: Path, files: list[Path], changes: Changes, *, check: bool) -> Generated:
     for path, (_, new) in () if check else changes.items():
         if new is None:
             path.unlink()
         else:
             with atomic_write(path) as file:
-                file.write(new.encode())
-    diff = "".join(unified_diff(path.relative_to(root).as_posix(), *texts) for path, texts in changes.items())
-    return Generated(list(wanted), list(changes), diff)
+                file.write(new.encode(errors="surrogateescape"))
+    diff = "".join(
+        unified_diff(Path(os.path.relpath(path, root)).as_posix(), *texts) for path, texts in changes.items()
+    )
+    return Generated(files, list(changes), diff)

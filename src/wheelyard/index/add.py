@@ -9,6 +9,7 @@ import msgspec
 
 from wheelyard.errors import FaultError, InputError
 from wheelyard.index import publish
+from wheelyard.index.archives import add_archives, describe_archive
 from wheelyard.index.entries import Upload, describe, timestamp
 from wheelyard.index.state import Listing, Registry, checked_channel, file_key
 from wheelyard.index.stores import FolderStore, Store, open_store
@@ -35,7 +36,7 @@ def index_add(
     torch_index: str = "",
     pass_through: bool = True,
 ) -> Published:
-    """Add wheels, or folders of them, to a channel. With `files_url` they stay out of the index, which links there."""
+    """Add wheels, folders of them, or archives. With `files_url` the wheels stay there, and pages link to them."""
     checked_channel(channel)
     for url in filter(None, (files_url, torch_index)):
         if (
@@ -45,6 +46,8 @@ def index_add(
         ):
             raise InputError("a URL for the index's pages must be a plain http or https one, with no password in it")
     store, given, now = open_store(destination), list(map(Path, wheels)), timestamp()
+    archives = {path: describe_archive(path) for path in given if path.suffix == ".zip"}
+    given = [path for path in given if path not in archives]
     paths = [path for place in given for path in wheels_in(place)]
     if not force:
         _refuse_failing(given)
@@ -65,11 +68,12 @@ def index_add(
         is_outdated = bool(current.resolved) and (not pass_through or earlier != registry.torch_index)
         if is_outdated:
             current.resolved = {}
-        return is_outdated or earlier != registry.torch_index
+        return is_outdated or earlier != registry.torch_index or bool(archives)
 
     with store.exclusive():
         before = {project: publish.load_listing(store, channel, project) for project in by_project}
         new = _new_uploads(before, by_project)
+        shelved = add_archives(store, channel, archives)
         list(each(lambda upload: _store_files(store, channel, upload), new))
         listings = {
             project: publish.add_entries(
@@ -79,8 +83,10 @@ def index_add(
         }
         registry = publish.write_pages(store, channel, listings, adjust)
         warnings = with_dependencies(store, channel, registry, listings) if pass_through else []
-    added = {upload.entry.file for upload in new}
-    return Published(sorted(added), sorted({upload.entry.file for upload in uploads} - added), warnings)
+    added = {*shelved, *(upload.entry.file for upload in new)}
+    return Published(
+        sorted(added), sorted({path.name for path in archives}.union(u.entry.file for u in uploads) - added), warnings
+    )
 
 
 def with_dependencies(

@@ -5,6 +5,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,10 +16,12 @@ from wheelyard.errors import InputError, suggest
 from wheelyard.files import atomic_write, scratch_dir
 from wheelyard.index import pages, publish, state
 from wheelyard.index.add import Published, with_dependencies
+from wheelyard.index.archives import Shelf
 from wheelyard.index.entries import describe, public_version, timestamp
 from wheelyard.index.state import FILES, LISTING, REGISTRY, Entry, Listing, Registry, checked_channel, file_key
 from wheelyard.index.stores import Store, open_store, sha256_of
-from wheelyard.wheel.name import WheelName, normalize, parse_version
+from wheelyard.wheel.archivename import NAME, ArchiveName
+from wheelyard.wheel.name import WheelName, build_rank, normalize, parse_version
 
 
 def existing_index(destination: Path | str) -> tuple[Store, Registry]:
@@ -47,8 +50,7 @@ def candidates(store: Store, channel: str, project: str, version: str) -> list[E
     best: dict[object, tuple[tuple[int, str], Entry]] = {}
     for entry in (entry for entry in entries_of(store, channel, project, version) if entry.yanked is None):
         name = WheelName.of(Path(entry.file))
-        number = re.match(r"\d*", name.build)
-        rank = (int(number[0]) if number and number[0] else -1, name.build)
+        rank = build_rank(name.build)
         machine = re.sub(r"^(many)?linux(\d+|_\d+_\d+)?|_\d+_\d+", "", name.platform_tags[0])
         variant = (name.version, name.python_tags, name.abi_tags, machine)
         if variant not in best or rank > best[variant][0]:
@@ -81,6 +83,12 @@ def index_promote(
 ) -> Published:
     """Publish a version's wheels in another channel, with the same names and bytes."""
     store, _ = existing_index(destination)
+    if (
+        NAME.fullmatch(project)
+        and (shelf := Shelf(store, checked_channel(source), project)).listing().entries
+        and not publish.load_listing(store, source, normalize(project)).entries
+    ):
+        return _promote_archives(store, shelf, Shelf(store, checked_channel(target), project), version)
     project, now = normalize(project), timestamp()
     with store.exclusive():
         entries = [
@@ -99,6 +107,19 @@ def index_promote(
         warnings = with_dependencies(store, target, publish.write_pages(store, target, listings), listings)
     names = {entry.file for entry in entries}
     return Published(sorted(names - before.entries.keys()), sorted(names & before.entries.keys()), warnings)
+
+
+def _promote_archives(store: Store, source: Shelf, target: Shelf, version: str) -> Published:
+    wanted = parse_version(version, "the version")
+    names = sorted(
+        map(ArchiveName.of, map(Path, entries := source.listing().entries)), key=lambda n: build_rank(n.build)
+    )
+    best = {n.latest: entries[str(n)] for n in names if wanted in (n.version, public_version(str(n.version)))}
+    if not best:
+        raise InputError(f"{source.folder} has no version {version}")
+    with store.exclusive():
+        added = target.add(list(best.values()), lambda key, e: store.copy(source.folder + e.file, key, e.sha256))
+    return Published(added, sorted({entry.file for entry in best.values()} - set(added)), [])
 
 
 def index_yank(
@@ -142,6 +163,10 @@ def index_prune(
             removed += doomed
             if not dry_run and (doomed or listing.pruned):
                 _remove(store, channel, project, doomed)
+        for shelf in Shelf.all_in(store, channel):
+            removed += (doomed := list(_beyond(shelf.listing(), keep, older_than_days)))
+            if not dry_run:
+                shelf.remove(doomed)
     return removed
 
 
@@ -160,11 +185,7 @@ def _beyond(listing: Listing, keep: int | None, days: int | None) -> Iterator[st
 
 
 def _remove(store: Store, channel: str, project: str, names: list[str]) -> None:
-    def change(listing: Listing) -> bool:
-        listing.pruned |= {name: listing.entries.pop(name).sha256 for name in names if name in listing.entries}
-        return bool(names)
-
-    listing = publish.change_listing(store, channel, project, change)
+    listing = publish.change_listing(store, channel, project, partial(publish.mark_pruned, names=names))
     publish.write_pages(store, channel, {project: listing})
     # Also what an earlier run was stopped before deleting.
     for key, _ in list(store.list(file_key(channel, project, ""))):

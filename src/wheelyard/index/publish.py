@@ -29,6 +29,11 @@ def refuse_other_bytes(listing: Listing, entry: Entry, stored: str | None = None
         )
 
 
+def mark_pruned(listing: Listing, names: list[str]) -> bool:
+    listing.pruned |= {name: listing.entries.pop(name).sha256 for name in names if name in listing.entries}
+    return bool(names)
+
+
 def add_entries(store: Store, channel: str, project: str, entries: list[Entry], requires: Collection[str]) -> Listing:
     def change(listing: Listing) -> bool:
         for entry in entries:

@@ -97,6 +97,18 @@ class S3Store:
             self._assemble(new_key, sha256, parts)
         return self._hash_at(new_key) or ""
 
+    def alias(self, key: str, other_key: str, sha256: str) -> None:
+        if self._hash_at(other_key) != sha256:
+            extra = _headers(key) | {
+                "CacheControl": "no-cache",
+                "Metadata": {"sha256": sha256},
+                "MetadataDirective": "REPLACE",
+            }
+            with self._errors():
+                self._client.copy(
+                    {"Bucket": self._bucket, "Key": self._prefix + key}, self._bucket, self._prefix + other_key, extra
+                )
+
     def _assemble(self, key: str, sha256: str, parts: Callable[[str], Iterator[str]]) -> None:
         """boto3's own transfers cannot refuse to overwrite."""
         upload = self._call("create_multipart_upload", key, Metadata={"sha256": sha256}, **_headers(key))["UploadId"]

@@ -12,6 +12,7 @@ from wheelyard.index.stores import Store
 FORMAT = 1
 REGISTRY = "wheelyard-index.json"
 FILES = "files"
+ARCHIVES = "archives"
 LISTING = "wheels.json"
 
 
@@ -77,7 +78,7 @@ State = TypeVar("State", bound=Stored)
 
 
 def checked_channel(channel: str) -> str:
-    if channel == FILES or not re.fullmatch(r"[a-z0-9][a-z0-9-]*", channel):
+    if channel in (FILES, ARCHIVES) or not re.fullmatch(r"[a-z0-9][a-z0-9-]*", channel):
         raise InputError(f"{channel!r} cannot name a channel", "The usual ones are nightly, test and release.")
     return channel
 

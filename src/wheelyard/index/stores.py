@@ -34,6 +34,9 @@ class Store(Protocol):
     def copy(self, key: str, new_key: str, sha256: str) -> str:
         """Like `add_file`, from within the store."""
 
+    def alias(self, key: str, other_key: str, sha256: str) -> None:
+        """Give a file a second name, which may have been another's."""
+
     def open(self, key: str) -> BinaryIO | None: ...
 
     def list(self, prefix: str) -> Iterator[tuple[str, float]]:
@@ -93,6 +96,13 @@ class FolderStore:
         with suppress(OSError):
             os.link(self._root / key, self._root / new_key)
         return self.add_file(new_key, self._root / key, sha256)
+
+    def alias(self, key: str, other_key: str, sha256: str) -> None:
+        staged = f"{other_key}.part"
+        if not ((self._root / other_key).exists() and (self._root / other_key).samefile(self._root / key)):
+            self.delete(staged)
+            self.copy(key, staged, sha256)
+            (self._root / staged).replace(self._root / other_key)
 
     def open(self, key: str) -> BinaryIO | None:
         try:

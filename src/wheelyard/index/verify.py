@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from wheelyard.index.archives import Shelf
 from wheelyard.index.entries import all_folders, belongs_in, folders_of
 from wheelyard.index.manage import existing_index, open_wheel
 from wheelyard.index.publish import load_listing
@@ -49,6 +50,7 @@ def index_verify(destination: Path | str) -> list[str]:
                 for key in store.names_of_page(posixpath.join(channel, folder, name, "index.html"))
             )
             faults += [f"{key} is missing" for key in keys if not store.read(key, 1)]
+    faults += [fault for shelf in Shelf.all_in(store) for fault in shelf.faults()]
     return faults + [
         f"{key} is on no page" for key, _ in store.list(f"{FILES}/") if key.endswith(".whl") and key not in listed
     ]

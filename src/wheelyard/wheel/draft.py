@@ -1,6 +1,5 @@
 """A wheel's pending changes, written in one pass."""
 
-import os
 import stat
 import time
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from wheelyard.errors import InputError
-from wheelyard.files import atomic_write
+from wheelyard.files import atomic_write, source_date
 from wheelyard.wheel import record
 from wheelyard.wheel.archive import Wheel
 from wheelyard.wheel.deflating import CHUNK, DEFAULT_LEVEL
@@ -157,10 +156,7 @@ def _measure(contents: Contents) -> tuple[str, int]:
 
 def _source_date() -> int | None:
     """SOURCE_DATE_EPOCH as a DOS timestamp, which spans the years 1980 to 2107."""
-    text = os.environ.get("SOURCE_DATE_EPOCH", "").strip()
-    if not text:
+    if (seconds := source_date()) is None:
         return None
-    if not text.isdecimal():
-        raise InputError(f"SOURCE_DATE_EPOCH is {text!r}", "Set it to a count of seconds since 1970.")
-    year, month, day, hour, minute, second, *_ = time.gmtime(min(max(int(text), 315532800), 4354819199))
+    year, month, day, hour, minute, second, *_ = time.gmtime(min(max(seconds, 315532800), 4354819199))
     return (year - 1980) << 25 | month << 21 | day << 16 | hour << 11 | minute << 5 | second // 2

@@ -34,6 +34,12 @@ def checked_build_tag(text: str) -> str:
     return text
 
 
+def build_rank(tag: str) -> tuple[int, str]:
+    """As installers order build tags."""
+    number = re.match(r"\d+", tag)
+    return int(number[0]) if number else -1, tag
+
+
 class WheelName(msgspec.Struct, frozen=True):
     """The parts of a file name. As a string, it is the normalised file name."""
 

@@ -10,7 +10,7 @@ from wheelyard import process, web
 from wheelyard.build.job import Job
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, cache_dir, copy_whole
-from wheelyard.wheel.name import WheelName
+from wheelyard.wheel.name import WheelName, build_rank
 
 _KEPT = 3
 
@@ -66,9 +66,9 @@ def _from_index(job: Job, index: str) -> Iterator[Path]:
             for name, link, _ in web.index_links(page)
         }
         fitting = [path for path in files if _could_be(job, path)]
-        for path in sorted(
-            fitting, key=lambda path: ((name := WheelName.of(path)).version, len(name.build), name.build)
-        )[-1:]:
+        for path in sorted(fitting, key=lambda path: ((name := WheelName.of(path)).version, build_rank(name.build)))[
+            -1:
+        ]:
             _download(files[path], job.folder / "earlier" / path)
             yield job.folder / "earlier" / path
     except (OSError, ValueError) as error:

@@ -79,7 +79,8 @@ def _names(needs: list[Need]) -> str:
 def _missing(subject: Subject) -> Iterator[Problem]:
     for member, needs in _unmet(subject).get("missing", {}).items():
         message = f"needs {_names(needs)}, which nothing provides"
-        yield Problem(member, message, f"{_REPAIR} to vendor it.", not _is_entry(subject, member))
+        is_preloaded = all(subject.python_names(need.file) for need in needs)
+        yield Problem(member, message, f"{_REPAIR} to vendor it.", is_preloaded or not _is_entry(subject, member))
     if users := _unmet(subject).get("redistributable"):
         names = listing(sorted({need.file.lower() for needs in users.values() for need in needs}))
         message = f"needs {names}, which is there only if the Visual C++ Redistributable is installed"

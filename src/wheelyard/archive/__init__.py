@@ -1,0 +1,1 @@
+"""C++ library archives, cut from wheels."""

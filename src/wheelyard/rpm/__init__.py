@@ -1,0 +1,1 @@
+"""RPM specs and packages."""

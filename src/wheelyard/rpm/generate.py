@@ -1,0 +1,87 @@
+"""Writes a project's spec, its patches and its `sources` file."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from wheelyard.build.checkout import find_patches, patch_text
+from wheelyard.config.project import Project
+from wheelyard.errors import InputError
+from wheelyard.generate.output import Changes, Generated, apply_changes, plan_changes
+from wheelyard.rpm import sources, text
+from wheelyard.rpm.spec import package_name, render_spec
+from wheelyard.wheel.facts import ProjectFacts
+from wheelyard.wheel.name import parse_version
+
+_ARCHIVE = re.compile(r"\.(tar(\.\w+)?|tgz|zip|crate|whl)$")
+_HOW = "`wheelyard build --sdist` makes the project's; --source names a file or folder."
+
+
+def generate_rpm(
+    project: Path | str = ".",
+    *,
+    config: Path | str | None = None,
+    archives: Sequence[Path | str] = (),
+    check: bool = False,
+    force: bool = False,
+) -> Generated:
+    """`archives` are source archives, or folders of them, beside `wheelhouse`, `dist` and the spec's own folder."""
+    loaded = Project(project, config)
+    settings, given = loaded.config.rpm, [Path(place).resolve(strict=True) for place in archives]
+    spec = loaded.root / (settings.spec or f"rpm/{package_name(loaded)}.spec")
+    places = [*given, spec.parent, Path("wheelhouse"), loaded.root / "wheelhouse", loaded.root / "dist"]
+    version = _version(loaded, given)
+    if settings.spec:
+        from wheelyard.rpm.maintained import updated_spec
+
+        packager = settings.packager or ProjectFacts.of_pyproject(loaded.name, loaded.table("project")).author
+        new, names = updated_spec(spec, text.rpm_version(version), packager)
+        old = spec.read_bytes().decode("utf-8-sig", "surrogateescape")
+        new = new.replace("\n", "\r\n") if "\r\n" in old else new
+        files = [spec]
+        changes: Changes = {} if new == old else {spec: (old, new)}
+    else:
+        names = [f"{loaded.name.replace('-', '_')}-{version}.tar.gz"]
+        patches = {
+            spec.with_name(
+                f"{number:04}-" + re.sub(r"^\d+-|[^\w.+-]", "", patch.stem, flags=re.ASCII) + ".patch"
+            ): patch_text(patch)
+            for number, patch in enumerate(find_patches(loaded, loaded.config.patches), 1)
+        }
+        bodies = {path: data.decode(errors="surrogateescape") for path, data in patches.items()}
+        bodies[spec] = render_spec(loaded, version, names[0], [path.name for path in patches], spec)
+        earlier = [*spec.parent.glob("*.patch"), *spec.parent.glob("*.spec")]
+        files, changes = list(bodies), plan_changes("rpm", bodies, earlier, check=check, force=force)
+    listed = spec.with_name("sources")
+    sums, unseen = _sums(listed, names, places)
+    if sums and sums != (known := sources.read_sums(listed)):
+        changes[listed] = (sources.render_sums(known), sources.render_sums(sums))
+    if unseen and ((check and sums) or (settings.spec and not sums.keys() >= set(unseen))):
+        raise InputError(f"{unseen[0]} is not at hand, so its sum cannot be {'verified' if check else 'taken'}", _HOW)
+    result = apply_changes(loaded.root, [*files, *[listed] * bool(sums)], changes, check=check)
+    return msgspec.structs.replace(
+        result, warnings=[f"`sources` lacks {name}. {_HOW}" for name in unseen if name not in sums]
+    )
+
+
+def _version(project: Project, archives: list[Path]) -> Version:
+    named = (re.fullmatch(r".+-(\d[^-]*)\.tar\.gz", path.name) for path in archives)
+    if not (stated := project.stated_version or next((match[1] for match in named if match), "")):
+        raise InputError(
+            f"{project.root}: only the backend knows the version", f"Pass --source with its archive. {_HOW}"
+        )
+    return parse_version(stated, str(project.root))
+
+
+def _sums(listed: Path, names: list[str], places: list[Path]) -> tuple[dict[str, str], list[str]]:
+    """An archive that is not at hand keeps the sum that it has. Also returns the names of those."""
+    known, sums, unseen = sources.read_sums(listed), {}, []
+    for name in (name for name in names if name in known or _ARCHIVE.search(name)):
+        if not (digest := sources.measure(name, places)):
+            unseen.append(name)
+        if digest := digest or known.get(name):
+            sums[name] = digest
+    return sums, unseen
