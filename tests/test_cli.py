@@ -46,3 +46,14 @@ def test_text_from_wheels_cannot_steer_a_terminal_or_a_runner(capsys, monkeypatc
     assert capsys.readouterr().out == "?[2J\n  : :stop-commands::x\n"
     terminal.github_summary("Wheels", ["name"], [["<b>|"]])
     assert "| &#60;b&#62;&#124; |" in (tmp_path / "summary").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"), [(["gen"], "generate"), (["ci", "sh"], "shard"), (["index", "add", "--cha"], "--channel")]
+)
+def test_bash_completes_commands_and_flags(cli, words, offered):
+    script = cli("completion", "bash").ok().out
+    ask = f"COMP_WORDS=(wheelyard {' '.join(words)}); COMP_CWORD={len(words)}; _shtab_wheelyard; echo ${{COMPREPLY[@]}}"
+    assert subprocess.run(["bash"], input=f"{script}\n{ask}", capture_output=True, text=True).stdout.split() == [
+        offered
+    ]

@@ -74,3 +74,22 @@ def test_two_configs_are_ambiguous(tmp_path):
 def test_an_override_that_selects_nothing_at_all_is_a_mistake(cli, tmp_path):
     write(tmp_path, {"wheelyard.toml": '[[overrides]]\nselect = ""\nsmoke = "true"'})
     cli("matrix", tmp_path).fails(2, "is empty")
+
+
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [
+        (
+            {"setup.py": "ext = Extension(name='my.pkg._C')\nsetuptools.setup(name='My.Pkg', ext_modules=[ext])"},
+            "my-pkg",
+        ),
+        ({"setup.py": "NAME = 'a_b'\nsetup(name=NAME)"}, "a-b"),
+        ({"setup.py": "setup()", "setup.cfg": "[metadata]\r\nname = c\r\n"}, "c"),
+        ({"pyproject.toml": "tool.poetry.name = 'd'"}, "d"),
+        ({"setup.py": "setup(name=os.getenv('NAME', 'e'))"}, None),
+    ],
+)
+def test_the_name_is_read_and_never_guessed(tmp_path, files, name):
+    from wheelyard.config.project import Project
+
+    assert Project(write(tmp_path, files)).stated_name == name

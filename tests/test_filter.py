@@ -10,7 +10,7 @@ MATRIX = """{ include: [
   { config: "default", shard: 1, num_shards: 2, python: 3.10 },
   { config: "default", shard: 2, num_shards: 2 },
   { config: "Dynamo", shard: 1, num_shards: 1 },
-  { config: "slow", ciflow: periodic },
+  { config: "slow", files: "test/*_cuda.py", ciflow: periodic },
 ]}"""
 ALL = ["default", "default", "Dynamo", "slow"]
 JOB = ["--workflow", "pull", "--job-name", "linux-cuda12 / build"]
@@ -53,7 +53,7 @@ def test_upstreams_empty_flags_keep_every_row_as_it_is(outputs):
 @pytest.mark.parametrize(
     ("flags", "configs"),
     [
-        (["--label", "bug"], ALL[:3]),
+        (["--label", "bug", "--label", "airflow/dags"], ALL[:3]),
         (["--label", "ciflow/periodic"], ALL),
         (["--label", "ciflow/all"], ALL),
         (["--label", "everything"], ALL),
@@ -85,6 +85,9 @@ def test_labels_select_rows_and_each_drop_is_explained(outputs, tmp_path, flags,
         (["--test-matrix", ""], "empty"),
         (["--test-matrix", "{include: [{"], "cannot be read"),
         (["--test-matrix", "{rows: []}"], "include"),
+        (["--test-matrix", "{include: []}"], "no rows"),
+        (["--tag", "ciflow/peridic/12"], "Did you mean 'ciflow/periodic'"),
+        (["--disabled-jobs", "absent.json"], "absent.json"),
         (["--pr-number", "x"], "number"),
         ([*JOB, "--disabled-jobs", "absent.json"], "absent.json"),
         ([*JOB, "--unstable-jobs", "bad.json"], "bad.json cannot be read"),

@@ -84,6 +84,8 @@ def test_names_are_parsed_into_components(cli, tmp_path):
         ('"pytorch-linux-jammy-glibc2.28" = {}', "has glibc 2.35"),
         ('"pytorch-linux-jammy-py3-gccc11" = {}', "`gccc11` is not known"),
         ('"pytorch-linux-jammy-cudnn9" = {}', "no cudnn 9"),
+        ('"pytorch-linux-focal-jammy-py3" = {}', "two systems"),
+        ('"pytorch-linux-jammy-py3.99" = {}', "'3.99' is not known"),
         ("a = {machine = 's390x', accelerator = 'cu130'}", "s390x"),
         ("a = {machine = 'arm64', components = 'mkl'}", "no mkl"),
         ("a = {accelerator = 'cu134'}", "no installer"),

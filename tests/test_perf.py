@@ -96,7 +96,7 @@ def test_pytest_benchmarks_files_are_read(cli, tmp_path):
 
 def test_runs_are_interleaved_stored_by_commit_and_charted(cli, tmp_path):
     config = f"[perf]\nruns = 10\nsetup = 'cp time ready'\nworkloads.'<nap>' = 'cat ready >>{tmp_path}/order; sleep $(cat ready)'"
-    project = commit_all(write(tmp_path / "repo", {"wheelyard.toml": config, "time": "0.002\n"}))
+    project = commit_all(write(tmp_path / "repo", {"wheelyard.toml": config, "time": "0.002\n", ".gitignore": "ready"}))
     first = git(project, "rev-parse", "HEAD").strip()
     cli("perf", "run", project).ok()
     cli("perf", "compare", "--project", project).fails(2, "no baseline")
@@ -116,7 +116,25 @@ def test_runs_are_interleaved_stored_by_commit_and_charted(cli, tmp_path):
     history = cli("perf", "history", project, "-o", "chart.svg", "--json").ok().json["workloads"]["<nap>"]
     assert len(history) == 2 and history[1]["seconds"] >= 0.04
     assert len(ElementTree.parse("chart.svg").findall(".//{*}circle")) == 2
-    assert git(project, "status", "--porcelain").split() == ["M", "time", "??", "ready"]
+    assert git(project, "status", "--porcelain").split() == ["M", "time"]
 
+    write(project, {"time": "0.5\n"})
+    cli("perf", "compare", "--project", project).fails(2, "no timings")
     write(project, {"time": "oops"})
-    cli("perf", "run", project).fails(1, "oops")
+    cli("perf", "run", project).fails(1, "oops", "<nap> failed")
+
+
+def test_untracked_code_never_replaces_a_commits_timings_and_a_new_workload_is_said(cli, tmp_path):
+    config = "[perf]\nruns = 5\nsetup = 'touch left'\nworkloads.a = 'cat *.sh | sh'\n"
+    project = commit_all(write(tmp_path / "repo", {"wheelyard.toml": config, "a.sh": "true"}))
+    assert [cli("perf", "run", project, "--json").ok().json["dirty"] for _ in range(2)] == [False, False]
+    write(project, {"b.sh": "\nsleep 0.05"})
+    assert cli("perf", "run", project, "--json").ok().json["dirty"]
+    assert cli("perf", "compare", "--project", project).status == 1
+    commit_all(write(project, {"wheelyard.toml": config + "workloads.b = 'sh b.sh'"}))
+    git(project, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--filter=blob:none", project.as_uri(), "partial")
+    changes = cli("perf", "run", "partial", "--base", "HEAD~", "--json").json["changes"]
+    assert [change["verdict"] for change in changes] == ["regression", "not judged"]
+    Path("far.json").write_text(json.dumps({"machine": "far", "workloads": {}}))
+    cli("perf", "compare", "far.json", "HEAD", "--project", "partial").fails(2, "from far")

@@ -80,7 +80,7 @@ def test_a_cut_makes_every_change_once_and_pushes_nothing(cli, repo, tmp_path):
         shown = cli("release", "cut", "1.2", "--bump", "--dry-run").ok().out
         assert state(repo) == before and "+r1.2" in shown and '+version = "1.3.0"' in shown
         cut = cli("release", "cut", "1.2", "--bump", "--json").ok().json
-    assert cut["diff"].replace("\r", "").splitlines()[:5] == shown.splitlines()[:5] and not cut["warnings"]
+    assert cut["diff"].replace("\r", "").splitlines()[:5] == shown.splitlines()[:5] and len(cut["warnings"]) == 1
     assert Project().stated_version == "1.3.0" and git(repo, "diff", "--name-only", "HEAD~") == "pyproject.toml\n"
     after = state(repo)
     assert "already" in cli("release", "cut", "1.2", "--bump").ok().out
@@ -157,3 +157,11 @@ def test_keys_are_set_in_any_layout(tmp_path, text):
     ci = Project().config.ci
     assert (ci.channel, ci.image_tags["a:1.0"]) == ("test", "t")
     assert tomllib.loads(file.read_text("utf-8-sig")) and file.read_bytes().count(b"#") == text.count("#")
+
+
+def test_each_project_of_one_repository_is_cut(cli, repo):
+    cli("generate", "workflows", make_project(repo / "sub", "ci.install = 'x'")).ok()
+    commit_all(repo)
+    for project in (".", "sub"):
+        assert cli("release", "cut", "1.2", project, "--json").ok().json["commit"]
+    assert 'channel = "test"' in git(repo, "show", "release/1.2:sub/pyproject.toml")

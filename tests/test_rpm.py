@@ -236,3 +236,16 @@ def test_a_repaired_wheels_bytes_are_kept(cli, tmp_path):
     first = package.read_bytes()
     cli("generate", "rpm", "--wheel", wheel).ok()
     assert package.read_bytes() == first
+
+
+def test_a_setup_py_project_takes_its_facts_from_its_archive(cli, tmp_path):
+    info = "Metadata-Version: 2.1\nName: old\nVersion: 3.1\nSummary: Bits\nLicense: PSF-2.0\nHome-page: https://example.org\n"
+    write(
+        tmp_path, {"setup.py": "setup(name='old', version=find())", "old-3.1/PKG-INFO": info, "dist/other-9.tar.gz": ""}
+    )
+    cli("generate", "rpm").fails(2, "--sdist")
+    with tarfile.open("dist/old-3.1.tar.gz", "w:gz") as archive:
+        archive.add("old-3.1")
+    assert not cli("generate", "rpm").ok().err
+    shown = output_of("rpmspec", "-q", "--srpm", "--qf=%{version} %{summary} %{license} %{url}", "rpm/python-old.spec")
+    assert shown == "3.1 Bits PSF-2.0 https://example.org"

@@ -60,7 +60,7 @@ def test_shards_are_balanced_and_plain_pytest_runs_each_test_once(cli, monkeypat
     "listed",
     [
         "\ufeff# flaky\r\n\r\n.\\my tests\\test_b.py::TestOpsCPU::test_flaky  @ Linux, mac  # issue 7\r\nmy tests/test_a.py::test_text @ rocm\r\n",
-        "*::test_flaky # 7\n*test_text @rocm",
+        "*::test_flaky # since torch 2.3, see #7\n*test_text @rocm",
         json.dumps(
             {
                 "test_flaky (__main__.TestOps)": ["7", "url", ["linux"]],
@@ -80,10 +80,18 @@ def test_disabled_tests_are_left_out_or_run_alone(cli, tmp_path, monkeypatch, li
     assert "passed" not in cli("ci", "shard", "--only-disabled", "--run").ok().out
 
 
-def test_tests_are_listed_from_the_working_folder(cli, monkeypatch):
+def test_tests_are_listed_from_the_working_folder(cli, tmp_path, monkeypatch):
+    write(
+        tmp_path,
+        {
+            "flaky.txt": "my tests/test_b.py::TestOpsCPU::test_flaky",
+            "wheelyard.toml": "ci.disabled-tests = 'flaky.txt'",
+        },
+    )
     monkeypatch.chdir("my tests")
     assert (
-        cli("ci", "shard", "--by-file", "--shard", "2", "--shards", "2").ok().out.startswith("test_b.py::TestOpsCPU::")
+        cli("ci", "shard", "--by-file", "--shard", "2", "--shards", "2").ok().out
+        == "test_b.py::TestOpsCPU::test_flaky_not\n"
     )
 
 

@@ -56,7 +56,7 @@ def test_linters_find_nothing(cli, tmp_path, linters, config):
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     for file in Path(".github/workflows").iterdir():
-        assert len(file.read_text().splitlines()) < 350
+        assert len(file.read_text().splitlines()) < 400
         for job in yaml.safe_load(file.read_text())["jobs"].values():
             for script in (step["run"] for step in job["steps"] if "run" in step):
                 assert script.startswith(("wheelyard ", "uv tool install", "exit 1")) and "${{" not in script
@@ -104,6 +104,7 @@ def test_a_wrong_tag_is_refused(cli, tmp_path, tag, phrase):
         (INSTALL + "ci.index = 's3://bucket'", "aws-role"),
         (INSTALL + "ci.index = 'site'", "outlast"),
         (INSTALL + "ci.nightly = 'daily'", "cron"),
+        (INSTALL + "ci.nightly = '0 25 * * *'", "cron"),
         (INSTALL + "ci.minutes = 600", "360"),
         (INSTALL + LARGE.replace('ci.pypi-torch = "2.14"', ""), "one torch"),
     ],
@@ -184,6 +185,9 @@ def test_the_workflows_own_steps_end_in_an_installable_index(cli, tmp_path):
     pull = run("pull_request").run()
     assert list(pull.results.values()) == ["success"] * 3 + ["skipped", "success", "skipped"], pull.log
     assert not site.exists()
+    labelled = run("pull_request")
+    labelled.github["event"] = {"action": "labeled", "label": {"name": "triaged"}}
+    assert set(labelled.run().results.values()) == {"skipped"}
 
     candidate = run("push", ref="refs/tags/v1.2.0-rc1", run_number=2)
     [step] = [step for step in candidate.document["jobs"]["build"]["steps"] if "--time-limit 6m" in step.get("run", "")]
@@ -207,3 +211,29 @@ def test_the_workflows_own_steps_end_in_an_installable_index(cli, tmp_path):
     git(project, "commit", "--all", "--message", "Break it")
     broken = run("schedule", run_number=4).run()
     assert [broken.results[job] for job in ("build", "check", "publish")] == ["failure", "failure", "skipped"]
+    assert list(broken.artifacts.glob("logs-1-*/*.log"))
+
+
+def test_a_fork_gets_no_gpu_and_a_mistyped_label_is_refused(cli, tmp_path, monkeypatch):
+    make_project(tmp_path, INSTALL + LARGE)
+    cli("ci", "plan", "--event-name", "pull_request", "--label", "ciflow/binaries/al").fails(2, "Did you mean")
+    monkeypatch.setenv("GITHUB_EVENT_PATH", "event.json")
+    for head, has_gpu in (("acme/demo", True), ("other/demo", False)):
+        sides = {side: {"repo": {"full_name": name}} for side, name in (("head", head), ("base", "acme/demo"))}
+        Path("event.json").write_text(json.dumps({"pull_request": sides}))
+        assert bool(cli("ci", "plan", "--event-name", "pull_request", "--json").json["gpu"]) == has_gpu
+
+
+def test_a_pure_wheel_serves_each_python_and_must_match_the_tag(cli, tmp_path):
+    write(
+        tmp_path,
+        {
+            "setup.py": "import setuptools; setuptools.setup(name='pure', version='1.1.0', py_modules=['pure'])",
+            "pure.py": "",
+        },
+    )
+    write(tmp_path, {"wheelyard.toml": f"python = ['3.{sys.version_info.minor}', '3.9']"})
+    cli("build", "--only", f"cp3{sys.version_info.minor}-*").ok()
+    assert [file.name for file in Path("wheelhouse").iterdir()] == ["pure-1.1.0-py3-none-any.whl"]
+    cli("ci", "plan", "--tag", "v1.1.0-rc1", "--expect", "wheelhouse").ok()
+    cli("ci", "plan", "--tag", "v1.2.0-rc1", "--expect", "wheelhouse").fails(1, "the tag is for 1.2.0")

@@ -1,5 +1,6 @@
 """Where wheelyard keeps files, and how they appear whole or not at all."""
 
+import errno
 import os
 import sys
 import threading
@@ -11,14 +12,18 @@ from typing import BinaryIO
 from wheelyard.errors import InputError
 
 
-def cache_dir(*parts: str) -> Path:
-    """A folder in the cache, created on demand."""
+def cache_root() -> Path:
     root = os.environ.get("WHEELYARD_CACHE_DIR")
     if not root:
         import platformdirs
 
         root = platformdirs.user_cache_dir("wheelyard")
-    folder = Path(root, *parts).expanduser().absolute()
+    return Path(root).expanduser().absolute()
+
+
+def cache_dir(*parts: str) -> Path:
+    """A folder in the cache, created on demand."""
+    folder = cache_root().joinpath(*parts)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -45,8 +50,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                 file.flush()
                 _give_name(file, staged)
         staged.replace(path)
+    except OSError as error:
+        # A failed write does not say which file it was for.
+        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT) and not error.filename:
+            error.filename = os.fspath(path)
+        raise
     finally:
-        staged.unlink(missing_ok=True)
+        with suppress(OSError):
+            staged.unlink()
 
 
 def _open_nameless(folder: Path) -> BinaryIO | None:

@@ -38,7 +38,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     def parse(cls, data: bytes, where: str) -> "Manifest":
         try:
             manifest = msgspec.json.decode(data or b"{}", type=cls)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{where}: {FILE} cannot be read: {error}", "Build the wheel again.") from None
         if manifest.format > FORMAT:
             raise InputError(f"{where}: {FILE} has format {manifest.format}", "Upgrade wheelyard to read it.")

@@ -15,6 +15,7 @@ from wheelyard.errors import FaultError, InputError
 Command = Sequence[str | Path]
 
 _WINDOWS_SHELL = ["cmd", "/d", "/s", "/c"]
+_SECRET_NAME = re.compile(r"^(?!USE_|BUILD_).*(TOKEN|SECRETS?|PASSW(OR)?D|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
@@ -50,6 +51,17 @@ def without_credentials(text: str) -> str:
     return _URL_CREDENTIALS.sub("****", text)
 
 
+def is_secret(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable.upper()))
+
+
+def _masker(variables: Mapping[str, str]) -> Callable[[str], str]:
+    """A short value, like `1`, is a switch and no secret."""
+    secrets = sorted({v for name, v in variables.items() if len(v) >= 8 and is_secret(name)}, key=len, reverse=True)
+    pattern = re.compile("|".join([*map(re.escape, secrets), _URL_CREDENTIALS.pattern]))
+    return lambda text: pattern.sub("****", text)
+
+
 def shell(script: str) -> Command:
     """The command that runs a user's own shell line."""
     return [*_WINDOWS_SHELL, script] if os.name == "nt" else ["/bin/sh", "-c", script]
@@ -67,13 +79,14 @@ def run(
 ) -> str:
     """Run `command` and return its output.
 
-    With `log`, the command and each line of both its streams are passed to it, with the passwords in
-    URLs masked. Without, the result is standard output alone, exactly as printed, unless that goes to `stdout`.
+    With `log`, the command and each line of both its streams are passed to it, with secret
+    variables and the passwords in URLs masked. Without, the result is standard output alone, exactly
+    as printed, unless that goes to `stdout`.
     """
     arguments = [os.fspath(argument) for argument in command]
-    shown = without_credentials(shlex.join(arguments))
-    if log:
-        log(f"$ {shown}")
+    mask = _masker(os.environ if env is None else env) if log else None
+    if log and mask:
+        log(f"$ {mask(shlex.join(arguments))}")
     with (stdin or Path(os.devnull)).open("rb") as source, (stdout or Path(os.devnull)).open("wb") as sink:
         try:
             child = subprocess.Popen(
@@ -97,7 +110,7 @@ def run(
         try:
             if children.stopped:
                 raise StoppedError
-            output, errors = _follow(child, log) if log else child.communicate()
+            output, errors = _follow(child, log, mask) if log and mask else child.communicate()
         except BaseException:
             _terminate(child)
             raise
@@ -107,14 +120,15 @@ def run(
     if child.returncode and children.stopped:
         raise StoppedError
     if child.returncode:
-        raise CommandError(shown, child.returncode, without_credentials(output + errors))
+        mask = mask or _masker(os.environ if env is None else env)
+        raise CommandError(mask(shlex.join(arguments)), child.returncode, mask(output + errors))
     return output
 
 
-def _follow(child: subprocess.Popen[str], log: Callable[[str], None]) -> tuple[str, str]:
+def _follow(child: subprocess.Popen[str], log: Callable[[str], None], mask: Callable[[str], str]) -> tuple[str, str]:
     assert child.stdout
     lines = []
-    for line in map(without_credentials, child.stdout):
+    for line in map(mask, child.stdout):
         lines.append(line)
         log(line.rstrip("\n"))
     return "".join(lines), ""

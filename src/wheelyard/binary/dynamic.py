@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 
 from wheelyard.binary.layout import SHT_DYNSYM, Layout, Section, Segment, Strings
-from wheelyard.binary.source import DamagedBinaryError, read_exactly, read_record
+from wheelyard.binary.source import DamagedBinaryError, read_exactly, read_record, within_limit
 
 DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_RUNPATH = (1, 4, 5, 6, 10, 14, 15, 29)
 DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
@@ -14,6 +14,7 @@ DT_VERDEF, DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
 
 _WEAK = 2
 _MOST_ENTRIES = 1 << 15
+_MOST_SYMBOLS, _MOST_IMPORTS, _MOST_VERSIONS = 4_000_000, 500_000, 4096
 
 
 class Import(msgspec.Struct, frozen=True, gc=False):
@@ -73,12 +74,11 @@ class Dynamic:
 
     def needed_versions(self) -> dict[int, tuple[str, str]]:
         """Each version index with its library and version name."""
-        versions = {}
-        for count, (offset, (_, _, library, first, _)) in enumerate(self._chain(self._offset(DT_VERNEED), "HHIII")):
+        versions, count = {}, 0
+        for offset, (_, _, library, first, _) in self._chain(self._offset(DT_VERNEED), "HHIII"):
             for _, (_, _, index, name, _) in self._chain(offset + first, "IHHII"):
                 versions[index & 0x7FFF] = (self._strings[library], self._strings[name])
-            if count > 1024:
-                raise DamagedBinaryError("the symbol version table does not end")
+                within_limit(count := count + 1, _MOST_VERSIONS, "symbol versions")
         return versions
 
     def defined_versions(self) -> frozenset[str]:
@@ -95,10 +95,11 @@ class Dynamic:
             return NO_SYMBOLS, ()
         layout = self._layout
         record_size, info_at, section_at = (24, 4, 6) if layout.bits == 64 else (16, 12, 14)
-        count = self._symbol_count(sections, record_size)
+        count = within_limit(self._symbol_count(sections, record_size), _MOST_SYMBOLS, "symbols")
         table = read_exactly(layout.source, self._offset(DT_SYMTAB), count * record_size, "the symbol table")
         names = layout.column(table, "I", 0, record_size)
         defined_in = layout.column(table, "H", section_at, record_size)
+        within_limit(defined_in.count(0), _MOST_IMPORTS, "imported symbols")
         version_of = None
         if versions and DT_VERSYM in self.values:
             indexes = read_exactly(layout.source, self._offset(DT_VERSYM), count * 2, "the symbol version table")

@@ -9,7 +9,7 @@ from wheelyard.binary import dynamic, fatbin, hip, layout
 from wheelyard.binary.dynamic import NO_SYMBOLS, Dynamic, Import, Symbols
 from wheelyard.binary.gpucode import Fatbin
 from wheelyard.binary.layout import Layout, Section, Segment
-from wheelyard.binary.source import DamagedBinaryError, FileSource, Source, read_exactly
+from wheelyard.binary.source import DamagedBinaryError, FileSource, Source, read_exactly, within_limit
 
 # (e_machine, bits, little-endian) as wheel tags spell it.
 _MACHINES = {
@@ -28,6 +28,7 @@ LARGE_PAGE = 64 << 10
 
 _GPU_MACHINES = {190: "cuda", 205: "intelgt", 224: "amdgpu"}
 
+_MOST_PLACES = 2048
 _ET_EXEC, _ET_DYN = 2, 3
 _DF_1_PIE = 0x08000000
 _NT_GNU_PROPERTY, _X86_ISA_NEEDED = 5, 0xC0008002
@@ -117,14 +118,16 @@ def _with_dynamic_facts(facts: Elf, file: Layout, tables: Dynamic, sections: lis
         or (facts.interpreter and not soname)
     )
     rpath, runpath = (
-        tuple(entry for path in tables.strings(tag)[-1:] if path for entry in path.split(":"))
+        tuple(entry for path in tables.strings(tag)[-1:] if path for entry in path.split(":", _MOST_PLACES))
         for tag in (dynamic.DT_RPATH, dynamic.DT_RUNPATH)
     )
+    needed = tables.strings(dynamic.DT_NEEDED)
+    within_limit(max(len(needed), len(rpath), len(runpath)), _MOST_PLACES, "needed libraries or search paths")
     return msgspec.structs.replace(
         facts,
         kind="program" if is_program else "library",
         soname=soname,
-        needed=tables.strings(dynamic.DT_NEEDED),
+        needed=needed,
         rpath=rpath,
         runpath=runpath,
         needed_versions=tuple(versions.values()),

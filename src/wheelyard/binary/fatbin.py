@@ -4,7 +4,7 @@ from struct import Struct
 from typing import Literal
 
 from wheelyard.binary.gpucode import Fatbin, Image
-from wheelyard.binary.source import DamagedBinaryError, Source, read_exactly, read_record
+from wheelyard.binary.source import DamagedBinaryError, Source, read_exactly, read_record, within_limit
 
 SECTION = ".nv_fatbin"
 MAGIC = b"\x50\xed\x55\xba"
@@ -29,8 +29,7 @@ def read_fatbins(source: Source, offset: int, size: int) -> list[Fatbin]:
             raise DamagedBinaryError("a CUDA fatbin's header is damaged")
         fatbins.append(_read_entries(source, start, offset, MOST_IMAGES - images))
         images += len(fatbins[-1].images) + 1
-        if images > MOST_IMAGES:
-            raise DamagedBinaryError(f"it holds more than the limit of {MOST_IMAGES:,} GPU images")
+        within_limit(images, MOST_IMAGES, "GPU images")
     return fatbins
 
 

@@ -15,7 +15,7 @@ PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 PT_GNU_STACK = 0x6474E551
 SHT_NOBITS, SHT_DYNSYM = 8, 11
 
-_MOST_STRING_BYTES = 1 << 30
+_MOST_STRING_BYTES = 1 << 28
 
 
 class Segment(msgspec.Struct, frozen=True, gc=False):

@@ -3,7 +3,7 @@
 from struct import Struct, error, unpack_from
 
 from wheelyard.binary.othersystems import OtherBinary
-from wheelyard.binary.source import DamagedBinaryError, Source, read_exactly, read_record
+from wheelyard.binary.source import DamagedBinaryError, Source, read_exactly, read_record, within_limit
 
 _HEADER_SIZES = {b"\xcf\xfa\xed\xfe": 32, b"\xce\xfa\xed\xfe": 28}
 _FAT_ENTRIES = {b"\xca\xfe\xba\xbe": Struct(">8xI8x"), b"\xca\xfe\xba\xbf": Struct(">8xQ16x")}
@@ -19,7 +19,7 @@ _VERSION_MINIMUMS = {0x24: "macos", 0x25: "ios"}
 _SYSTEMS = {1: "macos", 2: "ios", 7: "ios-simulator"}
 # A Java class starts like a fat file, and has its version, from 45, in place of the count.
 _MOST_SLICES = 30
-_MOST_COMMAND_BYTES = 4 << 20
+_MOST_COMMANDS, _MOST_COMMAND_BYTES = 4096, 1_000_000
 
 
 def read_macho(source: Source) -> tuple[OtherBinary, ...]:
@@ -42,8 +42,8 @@ def _read_slice(source: Source, offset: int) -> OtherBinary | None:
     machine, kind, count, size = read_record(source, offset, _HEADER, "the Mach-O header")
     if kind not in (_EXECUTE, _DYLIB, _BUNDLE):
         return None
-    if size > _MOST_COMMAND_BYTES:
-        raise DamagedBinaryError(f"its load commands are larger than the limit of {_MOST_COMMAND_BYTES >> 20} MiB")
+    within_limit(count, _MOST_COMMANDS, "load commands")
+    within_limit(size, _MOST_COMMAND_BYTES, "bytes of load commands")
     table, position = read_exactly(source, offset + header_size, size, "a load command"), 0
     texts: list[tuple[int, str]] = []
     versions: dict[str, int] = {}

@@ -45,3 +45,9 @@ def read_exactly(source: Source, offset: int, size: int, what: str) -> bytes:
 
 def read_record(source: Source, offset: int, layout: Struct, what: str) -> tuple[Any, ...]:
     return layout.unpack(read_exactly(source, offset, layout.size, what))
+
+
+def within_limit(count: int, most: int, what: str) -> int:
+    if count > most:
+        raise DamagedBinaryError(f"it has more than the limit of {most:,} {what}")
+    return count

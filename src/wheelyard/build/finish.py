@@ -98,6 +98,8 @@ def give_version(job: Job, draft: Draft, own: Version, own_build_tag: str) -> No
 def _with_python_tags(job: Job, name: WheelName) -> WheelName:
     """The tags that the variant claims. `check` then holds the binaries to them."""
     variant = job.variant
+    if name.platform_tags == ("any",):
+        return name
     if variant.abi3:
         own = Python.parse(name.python_tags[0])
         if "abi3" in name.abi_tags and own and own > variant.abi3:

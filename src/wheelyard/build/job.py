@@ -20,11 +20,12 @@ from wheelyard.build.diagnosis import first_error
 from wheelyard.build.tools import Tools
 from wheelyard.config.project import Project
 from wheelyard.config.sources import Sources
-from wheelyard.errors import FaultError
+from wheelyard.errors import FaultError, InputError
 from wheelyard.files import cache_dir, remove_tree
 from wheelyard.matrix.variant import Channel, Variant
 from wheelyard.progress import Progress
 
+_OFFLINE = re.compile(r"error sending request for url \((\S+)\)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
@@ -82,6 +83,11 @@ class Job:
             starved = "Killed signal" in output or "cannot allocate memory" in output.lower() or error.status == -9
             fix = "A process was killed, probably for want of memory: raise `memory-per-job`." * starved
             shown = first_error(output).replace(f"{self.project_copy}/", "")
+            if offline := _OFFLINE.search(output):
+                problem = f"{self.variant.name}: {what} failed: {offline[1]} cannot be reached"
+                raise InputError(
+                    problem, "Check the network, or name packages on disk with PIP_FIND_LINKS and PIP_NO_INDEX=1."
+                ) from None
             raise self.failure(f"{what} failed:\n{shown or error.problem}", fix) from None
 
     def failure(self, problem: str, fix: str = "") -> FaultError:

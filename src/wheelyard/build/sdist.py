@@ -19,6 +19,7 @@ from wheelyard.config.sources import Sources, git
 from wheelyard.errors import FaultError, InputError
 from wheelyard.files import atomic_write, copy_whole, scratch_dir, source_date
 from wheelyard.progress import SILENT, Progress
+from wheelyard.tarballs import unpack_tar
 
 # A day into 1980, the first year that a wheel made from it can hold.
 _USUAL_TIME = 315619200
@@ -46,8 +47,7 @@ def build_sdist(
         ):
             copy_project(job)
             archive = _normalised(job, Workshop(job, patched=False).build_sdist(), tracked, scratch)
-        with tarfile.open(archive) as packed:
-            packed.extractall(scratch, filter="data")
+        unpack_tar(archive, scratch)
         config = loaded.config_file.resolve() if loaded.config_file.is_file() else None
         try:
             proof = msgspec.structs.replace(options, config=config, reuse=False)
@@ -94,8 +94,7 @@ def _export_ignored(folder: Path, names: list[str]) -> set[str]:
 
 def _normalised(job: Job, original: Path, tracked: list[str], folder: Path) -> Path:
     top, stamp = original.name.removesuffix(".tar.gz"), max(source_date() or 0, _USUAL_TIME)
-    with tarfile.open(original) as packed:
-        packed.extractall(job.folder / "sdist", filter="data")
+    unpack_tar(original, job.folder / "sdist")
     unpacked = job.folder / "sdist" / top
     files = {name: job.project.root / name for name in tracked}
     files |= {p.relative_to(unpacked).as_posix(): p for p in unpacked.rglob("*") if p.is_file() or p.is_symlink()}

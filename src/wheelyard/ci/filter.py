@@ -26,6 +26,7 @@ SWITCHES = (
     "ci-td-distributed",
 )
 _LEAK_LABEL, _LEAK_MODE, _RERUN_MODE = "enable-mem-leak-check", "mem_leak_check", "rerun_disabled_tests"
+_DEEPEST = 32
 _FLOW_TAG = re.compile(r"(ciflow/.+)/(?:([0-9a-f]{40})|(\d+))")
 
 
@@ -84,11 +85,16 @@ def parse_matrix(text: str) -> list[Row]:
         "tag:yaml.org,2002:float",
         lambda loader, node: number if str(number := loader.construct_yaml_float(node)) == node.value else node.value,
     )
-    if text.count("{") + text.count("[") > 20_000 or re.search(r"(?<![\w\"'])\*\w", text):
-        raise InputError("the test matrix is too large, or uses YAML's aliases", "GitHub allows 256 rows.")
     try:
-        matrix = yaml.load(text.removeprefix("\ufeff"), Loader)
-        return msgspec.convert(matrix, dict[str, list[Row]])["include"]
+        depth = 0
+        for event in yaml.parse(text := text.removeprefix("\ufeff"), Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _DEEPEST or isinstance(event, yaml.AliasEvent):
+                raise InputError(f"the test matrix has a YAML alias, or is nested beyond the limit of {_DEEPEST}")
+        matrix = yaml.load(text, Loader)
+        if not (rows := msgspec.convert(matrix, dict[str, list[Row]])["include"]):
+            raise InputError("the test matrix has no rows")
+        return rows
     except (yaml.YAMLError, msgspec.ValidationError, KeyError) as error:
         cause = "it has no `include`" if isinstance(error, KeyError) else " ".join(str(error).split())
         fix = 'Write it like {include: [{config: "default", shard: 1}]}.'
@@ -127,7 +133,12 @@ class _Filter:
         own = {CONFIG + _config_of(row) for row in self._rows} | {
             flow for row in self._rows for flow in self._flows_of(row)
         }
-        refuse_mistyped(self._project, self._labels | selected, own | {*SWITCHES, _LEAK_LABEL, f"{FLOW}all"})
+        gated = any(map(self._flows_of, self._rows))
+        refuse_mistyped(
+            self._project,
+            self._labels | selected | (set(self._flow_tag.groups()[:1]) if self._flow_tag and gated else set()),
+            own | {*SWITCHES, _LEAK_LABEL, f"{FLOW}all"},
+        )
         flows = {label for label in self._labels if label.startswith(FLOW)}
         flows |= with_implied([self._flow_tag[1]], ci.implied_labels) if self._flow_tag else set()
         if (self._pull or self._flow_tag) and f"{FLOW}all" not in flows:
@@ -153,7 +164,7 @@ class _Filter:
             modes = [*[_LEAK_MODE] * self._is_gpu_job, _RERUN_MODE]
             self._rows = [row | {mode: mode} for row in self._rows for mode in modes]
         branch = self._branch()
-        if request.workflow and request.job_name and branch != "nightly":
+        if branch != "nightly":
             self._apply_records()
         if _LEAK_LABEL in self._labels and self._is_gpu_job:
             self._rows = [row | {_LEAK_MODE: _LEAK_MODE} for row in self._rows]
@@ -179,8 +190,12 @@ class _Filter:
         self._dropped += [Dropped(row, str(reason)) for row, reason in reasons if reason]
 
     def _records(self, given: str, configured: str) -> list[JobRecord]:
-        base, request = Path() if given else self._project.config_file.parent, self._request
-        records = list(records_for(given or configured, base, request.workflow, request.job_name))
+        base, job = Path() if given else self._project.config_file.parent, self._request.job_name
+        workflow = self._request.workflow or os.environ.get("GITHUB_WORKFLOW", "")
+        records = list(records_for(given or configured, base, workflow, job))
+        if (given or configured) and not (workflow and job):
+            self._warnings.append("without --workflow and --job-name, no job is disabled or unstable")
+            return []
         self._warnings += [f"{r.url} names {r.job!r}, which is not a job" for r in records if not r.is_understood]
         return records
 

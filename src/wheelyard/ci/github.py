@@ -13,10 +13,24 @@ class Label(msgspec.Struct, frozen=True):
     name: str
 
 
+class _Repository(msgspec.Struct, frozen=True):
+    full_name: str = ""
+
+
+class _Side(msgspec.Struct, frozen=True):
+    repo: _Repository | None = None
+
+
 class PullRequest(msgspec.Struct, frozen=True):
     number: int = 0
     body: str | None = None
     labels: tuple[Label, ...] = ()
+    head: _Side = _Side()
+    base: _Side = _Side()
+
+    @property
+    def is_from_a_fork(self) -> bool:
+        return self.head.repo != self.base.repo
 
 
 class _Payload(msgspec.Struct, frozen=True):

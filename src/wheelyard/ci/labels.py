@@ -44,7 +44,7 @@ def refuse_mistyped(project: Project, labels: Iterable[str], own: set[str]) -> N
 def _looks_meant(label: str, own: set[str]) -> bool:
     prefix, slash, _ = label.replace(":", "/").partition("/")
     near = difflib.get_close_matches
-    return bool(near(f"{prefix}/", (CONFIG, FLOW), cutoff=0.8) if slash else near(label, own, cutoff=0.88))
+    return bool(near(f"{prefix}/", (CONFIG, FLOW), cutoff=0.85) if slash else near(label, own, cutoff=0.88))
 
 
 def _declared_in_workflows(project: Project) -> set[str]:

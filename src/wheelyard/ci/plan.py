@@ -1,6 +1,7 @@
 """Decides what one run of the generated workflow builds, tests and publishes."""
 
 import datetime
+import difflib
 import hashlib
 import os
 import re
@@ -10,12 +11,13 @@ from pathlib import Path
 import msgspec
 
 from wheelyard.ci.github import Event, with_implied
+from wheelyard.config.model import CiSettings
 from wheelyard.config.project import Project
-from wheelyard.errors import InputError
+from wheelyard.errors import FaultError, InputError, listing
 from wheelyard.matrix.expand import expand
 from wheelyard.matrix.variant import Channel, Variant
 from wheelyard.matrix.views import GITHUB_JOB_LIMIT, runner_labels, runner_of
-from wheelyard.wheel.name import parse_version
+from wheelyard.wheel.name import WheelName, parse_version
 
 _CANDIDATE = re.compile(r"v(\d+\.\d+\.\d+)-rc\d+")
 
@@ -34,6 +36,8 @@ class PlannedJob(msgspec.Struct, frozen=True):
 class Plan(msgspec.Struct, frozen=True):
     channel: Channel
     date: datetime.date
+    version: str
+    """What a release candidate's tag says; otherwise empty."""
     publish: bool
     build: list[PlannedJob]
     gpu: list[PlannedJob]
@@ -51,7 +55,7 @@ def plan_run(
     loaded, event = Project(project, config), event or Event.current()
     settings = loaded.config.ci
     is_pull_request = event.name.startswith(("pull_request", "merge_group"))
-    wants_all = settings.all_label.lower() in with_implied([*event.labels, *labels], settings.implied_labels)
+    wants_all = _asks_for_all(settings, with_implied([*event.labels, *labels], settings.implied_labels))
     channel = "local" if is_pull_request else _channel(loaded, event)
     variants = expand(loaded, pull_request=is_pull_request and not wants_all).variants
     # What will be released is compiled from nothing that an earlier run left.
@@ -69,22 +73,44 @@ def plan_run(
         left = {name for file in resume.rglob("*.txt") for name in file.read_text().split()}
         builds = {name: rest for name, group in builds.items() if (rest := [v for v in group if v.name in left])}
     on_gpus = [v for v in variants if v.settings.gpu_runner and v.accelerator and v.accelerator.kind != "cpu"]
-    tests = _grouped(on_gpus, lambda variant: variant.settings.gpu_runner)
+    is_foreign = event.pull_request and event.pull_request.is_from_a_fork
+    tests = _grouped([] if is_foreign else on_gpus, lambda variant: variant.settings.gpu_runner)
     return Plan(
         channel,
         datetime.datetime.now(datetime.UTC).date(),
+        event.tag.removeprefix("v").partition("-rc")[0] if channel == "test" else "",
         not is_pull_request,
         [job(name, group, runner_of(loaded, group[0])) for name, group in builds.items()],
         [job(name, group, group[0].settings.gpu_runner) for name, group in tests.items()],
     )
 
 
-def missing_wheels(plan: Plan, wheel_dir: Path) -> list[str]:
-    """The planned variants that have no wheel in the folder."""
+def require_wheels(plan: Plan, wheel_dir: Path) -> None:
+    """One of each planned variant, with the version that the tag promises."""
     from wheelyard import manifest
 
-    found = {manifest.of_wheel(path).variant for path in wheel_dir.rglob("*.whl")}
-    return [name for job in plan.build for name in job.only.split(",") if name not in found]
+    found = set()
+    for path in wheel_dir.rglob("*.whl"):
+        name, variant = WheelName.of(path), manifest.of_wheel(path).variant
+        if plan.version and parse_version(name.version.public, "") != parse_version(plan.version, "the tag"):
+            raise FaultError(
+                f"the tag is for {plan.version}, and {path.name} is not", "Make them agree, and tag again."
+            )
+        # A pure wheel serves every Python and platform.
+        found.add(tuple(variant.split("-")[1:-1]) if name.platform_tags == ("any",) else variant)
+    planned = (name for job in plan.build for name in job.only.split(","))
+    if missing := [name for name in planned if found.isdisjoint({name, tuple(name.split("-")[1:-1])})]:
+        raise FaultError(f"{wheel_dir} has no wheel of {listing(missing)}", "Run their build jobs again.")
+
+
+def _asks_for_all(settings: CiSettings, labels: set[str]) -> bool:
+    wanted = settings.all_label.lower()
+    unknown = labels - {wanted, *map(str.lower, (*settings.labels, *settings.implied_labels))}
+    for label in difflib.get_close_matches(wanted, unknown, cutoff=0.9):
+        raise InputError(
+            f"nothing is known by the label {label}", f"Did you mean {wanted}? If not, list it in `ci.labels`."
+        )
+    return wanted in labels
 
 
 def _channel(project: Project, event: Event) -> Channel:

@@ -6,7 +6,7 @@ from pathlib import Path
 from wheelyard import process
 from wheelyard.config.project import Project
 from wheelyard.config.sources import git
-from wheelyard.errors import InputError
+from wheelyard.errors import InputError, listing
 
 
 def require_repository(project: Project) -> Path:
@@ -29,5 +29,19 @@ def changed_files(repository: Path) -> list[str]:
 
 def check_out(repository: Path, commit: str, folder: Path) -> None:
     """Into a clone that borrows the objects, so that the repository itself is left as it is."""
+    if "promisor=true" in git(repository, "config", "--local", "--list"):
+        # A partial clone fetches a commit's files in one go when a diff needs them.
+        git(
+            repository,
+            "diff",
+            "--shortstat",
+            git(repository, "hash-object", "-t", "tree", "--stdin").strip(),
+            commit,
+            "--",
+        )
     git(folder.parent, "clone", "--quiet", "--shared", "--no-checkout", "--template=", repository, folder)
     git(folder, "checkout", "--quiet", "--detach", commit)
+    if lacking := git(folder, "ls-files", "--deleted").splitlines():
+        raise InputError(
+            f"{repository} lacks the contents of {listing(lacking)} at {commit[:12]}", "Fetch that commit whole."
+        )

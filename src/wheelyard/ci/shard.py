@@ -27,7 +27,8 @@ class ShardOptions(msgspec.Struct, frozen=True, kw_only=True):
     """Default: NUM_TEST_SHARDS."""
     timings: Sequence[Path | str] = ()
     disabled: str = ""
-    """A file or URL. Default: `ci.disabled-tests` of the project in the working folder."""
+    """A file or URL. Default: `ci.disabled-tests` of the nearest config, here or above."""
+    config: Path | str | None = None
     platforms: Sequence[str] = ()
     """Beside this system's name and TEST_CONFIG."""
     only_disabled: bool = False
@@ -108,10 +109,23 @@ def _request(options: ShardOptions) -> dict[str, object]:
     }
 
 
-def _disabled(options: ShardOptions, is_needed: bool) -> list[str]:
+def _configured_list(config: Path | str | None) -> tuple[str, Path]:
     from wheelyard.config.project import Project
 
-    place = options.disabled or Project().config.ci.disabled_tests
+    project = Project(".", config)
+    above = iter(project.root.parents)
+    while (
+        not project.config.ci.disabled_tests
+        and not config
+        and not (project.root / ".git").exists()
+        and (folder := next(above, None))
+    ):
+        project = Project(folder)
+    return project.config.ci.disabled_tests, project.config_file.parent
+
+
+def _disabled(options: ShardOptions, is_needed: bool) -> list[str]:
+    place, base = (options.disabled, Path()) if options.disabled else _configured_list(options.config)
     if not place and is_needed:
         raise InputError("there is no list of disabled tests", "Pass --disabled, or set `ci.disabled-tests`.")
     if not place:
@@ -120,4 +134,4 @@ def _disabled(options: ShardOptions, is_needed: bool) -> list[str]:
 
     here = [sys.platform.removesuffix("32"), os.environ.get("TEST_CONFIG", ""), *options.platforms]
     reenabled = re.findall(r"\d+", os.environ.get("REENABLED_ISSUES", ""))
-    return disabled_here(parse_disabled_tests(read_source(place, Path()), place), here, reenabled)
+    return disabled_here(parse_disabled_tests(read_source(place, base), place), here, reenabled)

@@ -65,11 +65,11 @@ def parse_disabled_tests(data: bytes, place: str) -> list[DisabledTest]:
     text = decode_text(data, place)
     if not text.lstrip().startswith(("{", "[", "<")):
         lines = (
-            re.fullmatch(r"(.*?)(?:\s+@\s*([\w\s,;.-]*?))?(?:(?:^|\s+)#\D*(\d*).*)?", line.strip())
+            re.fullmatch(r"(.*?)(?:\s+@\s*([\w\s,;.-]*?))?(?:(?:^|\s+)(#.*))?", line.strip())
             for line in text.splitlines()
         )
         return [
-            DisabledTest(_with_slashes(line[1]), tuple(re.findall(r"[\w.-]+", line[2] or "")), line[3] or "")
+            DisabledTest(_with_slashes(line[1]), tuple(re.findall(r"[\w.-]+", line[2] or "")), _issue_in(line[3] or ""))
             for line in lines
             if line and line[1]
         ]
@@ -81,6 +81,11 @@ def parse_disabled_tests(data: bytes, place: str) -> list[DisabledTest]:
     return [
         DisabledTest(re.sub(r" \([\w.]*\.", " (", name), on, str(issue)) for name, (issue, _, on) in entries.items()
     ]
+
+
+def _issue_in(comment: str) -> str:
+    found = re.search(r"(?:^#\s*(?=\d+$)|#|\bissues?[ /]#?)(\d+)\b", comment, re.IGNORECASE)
+    return found[1] if found else ""
 
 
 def _with_slashes(pattern: str) -> str:

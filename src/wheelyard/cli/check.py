@@ -14,7 +14,14 @@ from wheelyard.config.model import CheckSettings
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="WHEEL|DIR", help="a folder is also checked as a release")
+    add(
+        "paths",
+        nargs="*",
+        type=Path,
+        default=[Path("wheelhouse")],
+        metavar="WHEEL|DIR",
+        help="a folder is also checked as a release (default: wheelhouse)",
+    )
     flags.add_gpus(parser)
     add(
         "--against",

@@ -6,9 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wheelyard.ci.github import Event
-from wheelyard.ci.plan import missing_wheels, plan_run
+from wheelyard.ci.plan import plan_run, require_wheels
 from wheelyard.cli import flags, terminal
-from wheelyard.errors import FaultError, listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +26,8 @@ def run(options: argparse.Namespace) -> int:
     event = Event.current()
     event = replace(event, name=options.event_name or event.name, tag=options.tag or event.tag)
     plan = plan_run(options.project, config=options.config, event=event, labels=options.labels, resume=options.resume)
-    if options.expect and (missing := missing_wheels(plan, options.expect)):
-        raise FaultError(f"{options.expect} has no wheel of {listing(missing)}", "Run their build jobs again.")
+    if options.expect:
+        require_wheels(plan, options.expect)
     terminal.github_outputs(
         {"channel": plan.channel, "date": str(plan.date), "publish": plan.publish, "build": plan.build, "gpu": plan.gpu}
     )

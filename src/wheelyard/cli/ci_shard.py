@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timings", action="append", default=[], metavar="FILE|DIR", help="JUnit files of an earlier run")
     add("--by-file", action="store_true", help="keep each file's tests together")
     add("--disabled", default="", metavar="FILE|URL", help="flaky tests to leave out (default: `ci.disabled-tests`)")
+    add("--config", type=Path, metavar="FILE", help="the config that names that list")
     add("--platform", dest="platforms", action="append", default=[], metavar="NAME", help="for that list, like rocm")
     add("--only-disabled", action="store_true", help="take only the tests that are disabled here")
     add("--python", metavar="EXE", help="the one that has pytest (default: the active environment's)")

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     generated.add_arguments(parser)
     add = parser.add_argument
     add("--source", action="append", default=[], type=Path, metavar="FILE|DIR", help="where source archives are")
-    add("--wheel", type=Path, metavar="WHEEL", help="build a binary RPM of this wheel, and write no spec")
+    add("--wheel", nargs="+", type=Path, metavar="WHEEL", help="build a binary RPM of each, and write no spec")
     add("--python", default="", metavar="3.X", help="for --wheel, if that serves several")
     flags.add_wheel_dir(parser, "where that RPM goes")
 
@@ -30,9 +30,11 @@ def run(options: argparse.Namespace) -> int:
     if options.check:
         raise InputError("--check is for the spec, and --wheel writes none")
     settings = Project(options.project, options.config).config.rpm
-    package = build_rpm(options.wheel, options.wheel_dir, python=options.python, settings=settings)
+    packages = [
+        build_rpm(wheel, options.wheel_dir, python=options.python, settings=settings) for wheel in options.wheel
+    ]
     if options.json:
-        terminal.print_json({"rpm": package})
+        terminal.print_json({"rpms": packages})
     else:
-        terminal.say(str(package))
+        terminal.say("\n".join(map(str, packages)))
     return 0

@@ -21,7 +21,7 @@ def report(options: argparse.Namespace, result: Generated) -> int:
         terminal.print_json(result)
     elif options.check and result.changed:
         terminal.print_diff(result.diff)
-        terminal.tell(Styled("These files have drifted from the config. Run this again without --check.", "red"))
+        terminal.tell(Styled("These files are out of date. Run this again without --check.", "red"))
     else:
         for path in sorted({*result.files, *result.changed}):
             verb = "unchanged" if path not in result.changed else "wrote" if path in result.files else "deleted"

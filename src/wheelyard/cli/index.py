@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from wheelyard.cli import flags, terminal
-from wheelyard.cli.terminal import say
+from wheelyard.cli.terminal import Styled, say, tell
 from wheelyard.index.add import Published, index_add
 
 
@@ -178,9 +178,11 @@ def _rebuild(options: argparse.Namespace) -> int:
 
 
 def _serve(options: argparse.Namespace) -> int:
-    from wheelyard.index.serve import index_server
+    from wheelyard.index.serve import index_server, install_lines
 
     with index_server(options.destination, options.port) as server:
         print(f"http://127.0.0.1:{server.server_port}/", flush=True)
+        for line in install_lines(options.destination, f"http://127.0.0.1:{server.server_port}")[:20]:
+            tell(Styled(line, "dim"))
         server.serve_forever()
     return 0

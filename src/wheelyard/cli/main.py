@@ -1,6 +1,7 @@
 """The entry point, and the one handler of errors. Only the chosen command is imported."""
 
 import argparse
+import errno
 import gc
 import os
 import signal
@@ -40,6 +41,7 @@ COMMANDS = {
     "perf compare": "compare two sets of timings, and fail on a regression",
     "perf history": "chart the stored timings",
     "release cut": "create a release branch, and commit its changes there",
+    "completion": "print the script that completes these commands in a shell",
 }
 
 
@@ -79,8 +81,14 @@ def _explained(error: Exception) -> WheelyardError:
     if isinstance(error, WheelyardError):
         return error
     if isinstance(error, OSError):
-        where = error.filename2 or error.filename
-        return InputError(f"{where}: {error.strerror}" if where else error.strerror or str(error))
+        from wheelyard.files import cache_root
+
+        where, is_full = error.filename2 or error.filename, error.errno == errno.ENOSPC
+        in_cache = str(where).startswith(str(cache_root())) or (is_full and not where)
+        fix = "WHEELYARD_CACHE_DIR moves the cache, which is safe to delete, and TMPDIR the scratch files." * in_cache
+        return InputError(f"{where}: {error.strerror}" if where else error.strerror or str(error), fix)
+    if isinstance(error, MemoryError):
+        return InputError("there is not enough memory")
     return InputError(f"wheelyard failed unexpectedly: {error!r}", "Run it again with --debug, and report the result.")
 
 
@@ -117,8 +125,12 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     for name in [chosen] if chosen else COMMANDS:
         command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
         if chosen:
-            module = import_module("wheelyard.cli." + name.replace(" ", "_").replace("-", "_"))
-            module.add_arguments(command)
-            flags.add_common(command, default=argparse.SUPPRESS)
-            command.set_defaults(run=module.run)
+            fill_parser(command, name)
     return parser
+
+
+def fill_parser(parser: argparse.ArgumentParser, command: str) -> None:
+    module = import_module("wheelyard.cli." + command.replace(" ", "_").replace("-", "_"))
+    module.add_arguments(parser)
+    flags.add_common(parser, default=argparse.SUPPRESS)
+    parser.set_defaults(run=module.run)

@@ -15,12 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("base", nargs="?", metavar="BASE", help="a file, or a commit (default: the nearest ancestor with timings)")
     add("new", nargs="?", metavar="NEW", help="a file, or a commit (default: the working tree)")
     flags.add_project(parser, "--project")
-    add("--allow-new", action="store_true", help="pass workloads that only one side has")
-    add_threshold(parser)
+    add_gate_flags(parser)
     flags.add_json(parser)
 
 
-def add_threshold(parser: argparse.ArgumentParser) -> None:
+def add_gate_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--allow-new", action="store_true", help="pass workloads that only one side has")
     parser.add_argument("--threshold", default="", metavar="PERCENT", help="default: `perf.threshold`, or 5%%")
 
 

@@ -8,6 +8,7 @@ import msgspec
 from wheelyard.cli import flags, perf_compare, terminal
 from wheelyard.cli.live import TerminalProgress
 from wheelyard.config.project import Project
+from wheelyard.errors import FaultError, listing
 from wheelyard.files import atomic_write
 from wheelyard.perf.compare import compare_timings, parse_threshold
 from wheelyard.perf.estimate import typical
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", action="append", default=[], metavar="NAME", help="default: all workloads")
     add("--runs", type=flags.positive, metavar="N", help="default: `perf.runs`")
     add("-o", "--output", type=Path, metavar="FILE", help="also write the working tree's timings here")
-    perf_compare.add_threshold(parser)
+    perf_compare.add_gate_flags(parser)
     flags.add_json(parser)
 
 
@@ -39,8 +40,10 @@ def run(options: argparse.Namespace) -> int:
     if options.output:
         with atomic_write(options.output) as file:
             file.write(msgspec.json.encode(new))
+    if failed := [name for name, workload in new.workloads.items() if workload.failed]:
+        raise FaultError(f"{listing(failed)} failed; the timings of the others are stored")
     if base:
-        return perf_compare.report(compare_timings(base[0], new, threshold), options.json)
+        return perf_compare.report(compare_timings(base[0], new, threshold), options.json, options.allow_new)
     if options.json:
         terminal.print_json(new)
     else:

@@ -233,7 +233,9 @@ class RpmSettings(Table, frozen=True, kw_only=True):
     license: Annotated[str, Meta(description="Default: the project's.")] = ""
     packager: Annotated[str, Meta(description="For the changelog. Default: the project's first maintainer.")] = ""
     source: Annotated[str, Meta(description="The source archive's URL, with `{version}`.")] = ""
-    modules: Annotated[Strings, Meta(description="The top modules. Default: the project's name.")] = ()
+    modules: Annotated[
+        Strings, Meta(description="All that it puts in site-packages. Default: the project's name.")
+    ] = ()
     build_requires: Annotated[Strings, Meta(description="The distribution's packages that the build needs.")] = ()
     switches: Annotated[dict[str, RpmSwitch], Meta(description="`%bcond` switches, by name.")] = {}
     system_libraries: Annotated[

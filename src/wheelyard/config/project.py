@@ -87,11 +87,22 @@ class Project:
         return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
 
     @cached_property
+    def stated_name(self) -> str | None:
+        """Normalised; None if only the backend knows it."""
+        from wheelyard.config import identity
+
+        name = (
+            identity.name_in_pyproject(self.pyproject)
+            or identity.name_in_setup_py(self.text_of("setup.py"))
+            or identity.name_in_setup_cfg(self.text_of("setup.cfg"))
+        )
+        return re.sub(r"[^a-z0-9]+", "-", (name or "").lower()).strip("-") or None
+
+    @property
     def name(self) -> str:
-        """Normalised. The folder's, if only the backend knows better."""
-        in_script = re.search(r"""\bname\s*=\s*["']([\w.-]+)["']""", self.text_of("setup.py"))
-        stated = self.table("project").get("name") or (in_script[1] if in_script else self.root.name)
-        return re.sub(r"[^a-z0-9]+", "-", str(stated).lower()).strip("-") or "project"
+        """The same in every clone, whatever its folder is called."""
+        inside = re.sub(r"[^a-z0-9]+", "-", self.root.relative_to(self.repository).as_posix().lower()).strip("-")
+        return self.stated_name or inside or "project"
 
     @cached_property
     def repository(self) -> Path:

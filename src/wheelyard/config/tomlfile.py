@@ -14,6 +14,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text, parse_float=Number)
+    except RecursionError:
+        raise InputError(f"{path}: its tables or lists are nested too deeply") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: the file is not UTF-8", "Save it as UTF-8, which TOML requires.") from None
     except tomllib.TOMLDecodeError as error:

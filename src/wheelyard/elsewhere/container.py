@@ -13,9 +13,11 @@ from wheelyard.matrix.findlinks import find_links
 from wheelyard.progress import Progress
 
 _INSIDE = "/wheelyard"
+_CERTIFICATES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE")
 # The container is on this machine's network, and so needs this machine's way to the packages.
 _PASSED = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_NO_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL"),
+    *("UV_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "UV_INSECURE_HOST"),
     *("WHEELYARD_CONDA_CHANNEL", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
 )
 
@@ -33,8 +35,8 @@ def run_in_container(engine: Engine, reference: str, parcel: Parcel, progress: P
     variables |= dict.fromkeys(("WHEELYARD_CACHE_DIR", "HOME"), f"{_INSIDE}/cache")
     if "PIP_INDEX_URL" in variables and "UV_INDEX_URL" not in variables:
         variables.setdefault("UV_DEFAULT_INDEX", variables["PIP_INDEX_URL"])
-    if certificates := os.environ.get("SSL_CERT_FILE"):
-        variables |= dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), f"{_INSIDE}/run/{parcel.include(Path(certificates))}")
+    if certificates := next(filter(None, map(os.environ.get, _CERTIFICATES)), None):
+        variables |= dict.fromkeys(_CERTIFICATES, f"{_INSIDE}/run/{parcel.include(Path(certificates))}")
     folders = {link: f"{_INSIDE}/links/{number}" for number, link in enumerate(find_links()) if "://" not in link}
     mounts |= {Path(link): f"{place}:ro" for link, place in folders.items()}
     variables["PIP_FIND_LINKS"] = " ".join(folders.get(link, link) for link in find_links())

@@ -56,14 +56,16 @@ class Engine:
             if ":" in str(folder).removeprefix(folder.drive):
                 raise InputError(f"{folder} cannot be mounted in a container", "Use a path with no colon in it.")
         name = f"wheelyard-{os.urandom(6).hex()}"
-        volumes = [f"--volume={folder}:{place}" for folder, place in mounts.items()]
+        shared = [f"--volume={folder}:{place}" for folder, place in mounts.items()]
+        # An index or a proxy on this machine's loopback must be within reach.
+        shared.append("--network=host")
         try:
             if self.name == "buildah":
                 process.run(["buildah", "from", "--name", name, "--", reference], log=log)
-                process.run(["buildah", "run", *volumes, "--", name, "sh", script], log=log)
+                process.run(["buildah", "run", *shared, "--", name, "sh", script], log=log)
             else:
                 flags = ["--name", name, "--init", "--entrypoint", "sh", "--security-opt", "label=disable"]
-                process.run([self.name, "run", *flags, *self._user(), *volumes, "--", reference, script], log=log)
+                process.run([self.name, "run", *flags, *self._user(), *shared, "--", reference, script], log=log)
         finally:
             self._succeeds("rm", *["--force"] * (self.name != "buildah"), name)
 

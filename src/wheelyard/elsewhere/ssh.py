@@ -13,6 +13,7 @@ from wheelyard.elsewhere.parcel import Parcel, Relay
 from wheelyard.errors import InputError
 from wheelyard.files import scratch_dir
 from wheelyard.progress import Progress
+from wheelyard.tarballs import unpack_tar
 
 _URL = re.compile(r"ssh://(?:\w[\w.-]*@)?(\w[\w.-]*|\[[\da-fA-F:]+\])(?::\d+)?/?")
 # Each is given the run's name. The folder is private, and its path is printed with its links resolved.
@@ -64,8 +65,7 @@ def run_over_ssh(url: str, parcel: Parcel, more: Sequence[str], progress: Progre
             is_running = status == 255
             with progress.step(host, "Fetching the results"):
                 process.run(ssh(_SEND), stdout=bundle)
-                with tarfile.open(bundle) as archive:
-                    archive.extractall(scratch, filter="data")
+                unpack_tar(bundle, scratch)
                 (parcel.folder / "out").rmdir()
                 (scratch / "out").rename(parcel.folder / "out")
         except (process.CommandError, tarfile.TarError) as error:

@@ -26,11 +26,14 @@ def parse_image_name(name: str, catalog: Catalog) -> ImageSettings:
 def _parse_ci_name(name: str, catalog: Catalog) -> ImageSettings:
     known = known_components()
     system = machine = accelerator = glibc = ""
+    named: set[str] = set()
     pythons, components, requires = [], [], []
     for match in _CI_WORD.finditer(name.removeprefix("pytorch-linux-")):
         word, version = match[1] or match[0], match[2] or ""
-        if word in ("cuda", "rocm", "xpu") and accelerator:
-            raise InputError(f"{name} names two accelerators")
+        axis = "accelerator" if word in ("cuda", "rocm", "xpu") else "system" if word in known.systems else word
+        if axis in named and word != "py":
+            raise InputError(f"{name} names two {axis}s")
+        named.add(axis)
         if word in ("cuda", "rocm"):
             accelerator = word + (_rocm(version, catalog) if word == "rocm" else version)
         elif word == "xpu":

@@ -181,10 +181,10 @@ class _Composer:
     def _pythons(self, settings: ImageSettings, version: str) -> list[str]:
         own = self._project.config.python and [str(python) for python in sorted({v.python for v in self._variants})]
         usual = list(own or [_DEFAULT_PYTHON])[: None if self._kind == "builder" else 1]
-        pythons = []
+        pythons, known = [], sorted({*usual, *(p for r in self._project.catalog.torch.values() for p in r.python)})
         for text in [version] if version else settings.python or usual:
-            if not (python := Python.parse(text)):
-                raise self._refuse(f"{text!r} is not a Python like 3.12")
+            if not (python := Python.parse(text)) or str(python) not in known:
+                raise self._refuse(f"Python {text!r} is not known", suggest(text, known))
             pythons.append(str(python))
         return list(dict.fromkeys(pythons))
 

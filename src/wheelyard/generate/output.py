@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -45,8 +46,10 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        bytecode_cache=jinja2.FileSystemBytecodeCache(str(cache_dir("templates"))),
     )
+    with suppress(OSError):
+        if os.access(compiled := cache_dir("templates"), os.W_OK):
+            environment.bytecode_cache = jinja2.FileSystemBytecodeCache(str(compiled))
     environment.filters["json"] = lambda value: msgspec.json.encode(value).decode()
     return environment
 

@@ -27,9 +27,8 @@ def generate_workflows(
     loaded = Project(project, config)
     root, ci, variants = loaded.repository, loaded.config.ci, expand(loaded).variants
     _refuse_mistakes(loaded, variants)
-    stem = "wheelyard" if loaded.root == root else f"wheelyard-{loaded.name}"
     paths = {
-        name: root / ".github/workflows" / f"{stem}{suffix}.yml"
+        name: workflow_path(loaded, suffix)
         for name, suffix in (("wheels", ""), ("promote", "-promote"), ("images", "-images"))
     }
     has_images = bool(ci.registry and project_images(loaded, variants))
@@ -37,6 +36,8 @@ def generate_workflows(
     values = {
         "ci": ci,
         "name": loaded.name,
+        "stated_name": loaded.stated_name,
+        "wide_labels": _wide_labels(loaded),
         "actions": read_data("actions.toml"),
         "project": '"$PROJECT"' + ' --config "$CONFIG"' * bool(config),
         "places": _places(loaded, config),
@@ -54,6 +55,31 @@ def generate_workflows(
     }
     bodies = {path: render(f"{name}.yml.j2", **values) for name, path in paths.items() if wanted[name]}
     return settle("workflows", root, bodies, paths.values(), check=check, force=force)
+
+
+def workflow_path(project: Project, suffix: str = "") -> Path:
+    stem = "wheelyard" if project.root == project.repository else f"wheelyard-{project.name}"
+    return project.repository / ".github/workflows" / f"{stem}{suffix}.yml"
+
+
+def _wide_labels(project: Project) -> list[str]:
+    """Those that ask for the whole matrix, themselves or through others."""
+    ci = project.config.ci
+    labels, implied = {ci.all_label.lower()}, {k.lower(): {*map(str.lower, v)} for k, v in ci.implied_labels.items()}
+    while more := {label for label, brings in implied.items() if brings & labels} - labels:
+        labels |= more
+    for label in (label for label in labels if not re.fullmatch(r"[\w ./+-]+", label)):
+        raise project.mistake("ci", f"the label {label!r} cannot stand in a workflow", "Use letters, digits and ./+-_")
+    return sorted(labels)
+
+
+def _is_cron(line: str) -> bool:
+    ranges = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
+    return bool(_CRON.fullmatch(line)) and all(
+        low <= int(number) <= high
+        for field, (low, high) in zip(line.split(), ranges, strict=True)
+        for number in re.findall(r"(?<![/\d])\d+", field)
+    )
 
 
 def _places(project: Project, config: Path | str | None) -> dict[str, str]:
@@ -97,7 +123,7 @@ def _refuse_mistakes(project: Project, variants: list[Variant]) -> None:
     ):
         if ci.pypi and not choice and len(present) > 1:
             raise project.mistake(f"ci.pypi-{key}", f"PyPI takes one {key}, and the matrix has several", "Name one.")
-    if ci.nightly and not _CRON.fullmatch(ci.nightly):
+    if ci.nightly and not _is_cron(ci.nightly):
         raise project.mistake("ci.nightly", f"{ci.nightly!r} is not a cron line", "Write five fields, like 17 7 * * *.")
     most = _HOSTED_MINUTES if any(runner_of(project, v) in hosted for v in variants) else _SELF_HOSTED_MINUTES
     if not 4 <= ci.minutes <= most:

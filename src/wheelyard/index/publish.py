@@ -25,7 +25,8 @@ def refuse_other_bytes(listing: Listing, entry: Entry, stored: str | None = None
     if {stored, known and known.sha256} - {None, entry.sha256}:
         raise InputError(
             f"{entry.file} is published already, with other contents",
-            "Published files never change. Give the wheel a higher build tag: `wheelyard edit --build-tag`.",
+            "Published files never change, and a second build may give other bytes. "
+            "Give the wheel a higher build tag: `wheelyard edit --build-tag`.",
         )
 
 

@@ -5,6 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from wheelyard.errors import InputError
+from wheelyard.index.entries import ANY
 from wheelyard.index.manage import existing_index
 from wheelyard.index.stores import JSON_PAGE
 
@@ -39,3 +40,15 @@ def index_server(folder: Path | str, port: int = 0) -> ThreadingHTTPServer:
         raise InputError(f"{port} is not a port")
     existing_index(folder)
     return ThreadingHTTPServer(("127.0.0.1", port), partial(_Handler, directory=str(folder)))
+
+
+def install_lines(folder: Path | str, url: str) -> list[str]:
+    """pip's line for the newest version of each project, channel, accelerator and torch."""
+    lines: dict[str, None] = {}
+    for channel, current in existing_index(folder)[1].channels.items():
+        for project, summary in current.projects.items():
+            for accelerator, _, _, _, version in summary.cells:
+                place = f"{url}/{channel}/{accelerator.strip(ANY) or 'cpu'}/"
+                flag = "--index-url" if (accelerator.strip(ANY) or "cpu") in current.resolved else "--extra-index-url"
+                lines[f"pip install {project}=={version} {flag} {place}"] = None
+    return list(lines)

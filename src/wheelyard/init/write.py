@@ -44,6 +44,8 @@ def init_config(project: Path | str = ".", *, dry_run: bool = False) -> Initiali
         if not dry_run and not (loaded.root / _PATCH).exists():
             _write(loaded.root / _PATCH, patch.encode())
     body = _render(values, comments)
+    if any(name.startswith("cu") for name in values.get("accelerators", ())):
+        body += '# gpu-archs = ["9.0"]  # each one is compiled for; the default is all that torch serves\n'
     file, before, text = loaded.config_file.with_name("wheelyard.toml"), b"", body
     if loaded.config_file.is_file() and _can_append(existing := loaded.config_file.read_bytes()):
         file, before, text = loaded.config_file, existing, f"[tool.wheelyard]\n{body}"

@@ -43,6 +43,10 @@ class Baselines:
         found = self._store.read(self._key(commit, dirty))
         return parse_timings(found[0], self._key(commit, dirty)) if found else None
 
+    def is_as_left(self, commit: str, state: str) -> bool:
+        """Whether the tree differs from the commit only by what timing that commit left in it."""
+        return (earlier := self.load(commit)) is not None and earlier.tree == state
+
     def save(self, timings: Timings) -> None:
         """A commit's other workloads stay. Those of other uncommitted changes do not."""
         key = self._key(timings.commit, timings.dirty)
@@ -50,7 +54,8 @@ class Baselines:
             while True:
                 found = self._store.read(key)
                 others = parse_timings(found[0], key).workloads if found and not timings.dirty else {}
-                merged = msgspec.structs.replace(timings, workloads=others | timings.workloads)
+                sound = {name: workload for name, workload in timings.workloads.items() if not workload.failed}
+                merged = msgspec.structs.replace(timings, workloads=timings.workloads | others | sound)
                 if self._store.write(key, msgspec.json.encode(merged), found[1] if found else None):
                     return
 

@@ -56,6 +56,11 @@ def parse_threshold(text: str) -> float:
 
 def compare_timings(base: Timings, new: Timings, threshold: float = 0.05) -> Comparison:
     """A regression is a slowdown beyond the threshold whose interval leaves out zero."""
+    if base.machine and new.machine and base.machine != new.machine:
+        raise InputError(
+            f"one side is from {base.machine}, and the other from {new.machine}",
+            "If they are alike, set `perf.machine`.",
+        )
     old = base.workloads
     # hyperfine names a workload by its command, which differs between an old and a new program.
     if len(old) == len(new.workloads) == 1 and not (base.commit or new.commit or "::" in next(iter(old))):
@@ -72,8 +77,13 @@ def _title(timings: Timings) -> str:
 
 
 def _judge(name: str, old: Workload | None, new: Workload | None, threshold: float, risk: float) -> Change:
-    if not old or not new:
-        return Change(name, "not judged", "it has no baseline" if new else "it was not run", one_sided=True)
+    if not old or not new or (old.failed and not new.failed):
+        return Change(
+            name,
+            "not judged",
+            "it has no baseline" + ", for it failed there" * bool(old) if new else "it was not run",
+            one_sided=True,
+        )
     if old.command and new.command and old.command != new.command:
         return Change(name, "not judged", "its command has changed; time both with `perf run --base`")
     for side, workload in (("the baseline", old), ("the new side", new)):
@@ -118,16 +128,18 @@ def perf_compare(
 def _with_stored(
     project: "Project", base: Timings | Path | str | None, new: Timings | Path | str | None
 ) -> tuple[Timings, Timings]:
-    from wheelyard.ci.repository import changed_files
     from wheelyard.perf.baselines import Baselines
+    from wheelyard.perf.tree import tree_state
 
     if missing := [side for side in (base, new) if isinstance(side, Path | str) and str(side).endswith(".json")]:
         raise InputError(f"{missing[0]}: there is no such file")
     baselines = Baselines(project)
     fix = f"Timings are kept by machine; this one is {baselines.machine}. Run `wheelyard perf run --base COMMIT`."
     if not isinstance(new, Timings):
-        commit, dirty = baselines.resolve(str(new or "HEAD")), not new and bool(changed_files(baselines.repository))
-        if not (new := baselines.load(commit, dirty=dirty)):
+        commit = baselines.resolve(str(new or "HEAD"))
+        state = "" if new else tree_state(baselines.repository)
+        dirty = bool(state) and not baselines.is_as_left(commit, state)
+        if not (new := baselines.load(commit, dirty=dirty)) or (dirty and new.tree != state):
             raise InputError(f"there are no timings of {commit[:12]}{' with its changes' * dirty}", fix)
     if isinstance(base, Timings):
         return base, new

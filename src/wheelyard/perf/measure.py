@@ -1,12 +1,14 @@
 """Times the project's workloads."""
 
 import os
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from wheelyard import process
-from wheelyard.ci.repository import changed_files, check_out
+from wheelyard.ci.repository import check_out
 from wheelyard.config.project import Project
 from wheelyard.config.sources import git
 from wheelyard.errors import FaultError, InputError, suggest
@@ -14,6 +16,7 @@ from wheelyard.files import scratch_dir
 from wheelyard.perf.baselines import Baselines
 from wheelyard.perf.compare import FEWEST_RUNS
 from wheelyard.perf.timings import Timings, Workload
+from wheelyard.perf.tree import tree_state
 from wheelyard.progress import SILENT, Progress
 
 
@@ -38,44 +41,72 @@ def perf_run(
     if (runs := runs or settings.runs) < FEWEST_RUNS:
         raise InputError(f"{runs} runs are too few to compare", f"Use at least {FEWEST_RUNS}.")
     baselines = Baselines(loaded)
-    sides = [(loaded.root, baselines.resolve("HEAD"), bool(changed_files(baselines.repository)))]
+    head, state = baselines.resolve("HEAD"), tree_state(baselines.repository)
+    dirty = bool(state) and not baselines.is_as_left(head, state)
+    if dirty:
+        progress.note("perf", "there are changes or untracked files, so these timings are kept apart from the commit's")
+    sides = [(loaded.root, head, dirty)]
     with scratch_dir() as scratch:
         if base:
             commit = baselines.resolve(base)
             check_out(baselines.repository, commit, scratch / "base")
             _fill_submodules(baselines.repository, scratch / "base")
             sides.insert(0, (scratch / "base" / loaded.root.relative_to(baselines.repository), commit, False))
-        folders = [folder for folder, _, _ in sides]
+        if not sides[0][0].is_dir():
+            raise InputError(f"the project's folder does not exist at {base}")
         for folder, commit, _ in sides if settings.setup else ():
             with progress.step(commit[:8], "Setting up"):
                 for command in settings.setup:
                     _timed(command, folder, commit)
         measured = {}
         for name in only or settings.workloads:
-            samples: list[list[float]] = [[] for _ in sides]
             with progress.step(name, f"Timing {runs} runs"):
-                for round in range(-settings.warmup, runs):
-                    # Each goes first in turn, so that a drift of the machine falls on both alike.
-                    for side in range(len(sides))[:: 1 if round % 2 else -1]:
-                        samples[side].append(_timed(settings.workloads[name], folders[side], sides[side][1]))
-            measured[name] = [Workload(command=settings.workloads[name], seconds=s[settings.warmup :]) for s in samples]
+                measured[name] = _in_turns(
+                    settings.workloads[name], sides, settings.warmup, runs, partial(progress.note, name)
+                )
     results = [
         Timings(
-            commit=commit, dirty=dirty, machine=baselines.machine, workloads={n: w[side] for n, w in measured.items()}
+            commit=commit,
+            dirty=dirty,
+            tree=tree_state(baselines.repository) if folder == loaded.root else "",
+            machine=baselines.machine,
+            workloads={name: each[side] for name, each in measured.items()},
         )
-        for side, (_, commit, dirty) in enumerate(sides)
+        for side, (folder, commit, dirty) in enumerate(sides)
     ]
     for timings in results:
         baselines.save(timings)
     return results
 
 
+def _in_turns(
+    command: str, sides: list[tuple[Path, str, bool]], warmup: int, runs: int, complain: Callable[[str], None]
+) -> list[Workload]:
+    samples: list[list[float]] = [[] for _ in sides]
+    working = list(range(len(sides)))
+    for round in range(-warmup, runs):
+        # Each goes first in turn, so that a drift of the machine falls on both alike.
+        for side in working[:: 1 if round % 2 else -1]:
+            try:
+                samples[side].append(_timed(command, *sides[side][:2]))
+            except FaultError as error:
+                complain(error.problem)
+                working.remove(side)
+    return [Workload(command=command, seconds=s[warmup:], failed=side not in working) for side, s in enumerate(samples)]
+
+
 def _fill_submodules(original: Path, clone: Path) -> None:
-    """From the working tree's own, which need no network."""
+    """From the repositories that git keeps of them, which need no network."""
+    if not (clone / ".gitmodules").is_file():
+        return
+    listed = git(clone, "config", "--file=.gitmodules", "--list", "-z")
+    names = {path: name for name, path in re.findall(r"submodule\.([^\n]+)\.path\n([^\0]+)", listed)}
     for line in git(clone, "ls-files", "--stage", "-z").split("\0"):
-        if line.startswith("160000 ") and (original / (name := line.partition("\t")[2]) / ".git").exists():
-            check_out(original / name, line.split()[1], clone / name)
-            _fill_submodules(original / name, clone / name)
+        if line.startswith("160000 ") and (path := line.partition("\t")[2]) in names:
+            kept = original / git(original, "rev-parse", "--git-path", f"modules/{names[path]}").strip()
+            if source := next((p for p in (kept, original / path / ".git") if p.is_dir()), None):
+                check_out(source, line.split()[1], clone / path)
+                _fill_submodules(source, clone / path)
 
 
 def _timed(command: str, folder: Path, commit: str) -> float:

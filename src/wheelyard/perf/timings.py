@@ -21,6 +21,8 @@ class Timings(msgspec.Struct, frozen=True, kw_only=True):
     commit: str = ""
     dirty: bool = False
     """Whether there were uncommitted changes."""
+    tree: str = ""
+    """A hash of those, and of what the run left untracked."""
     machine: str = ""
     workloads: dict[str, Workload]
 

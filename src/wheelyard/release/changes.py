@@ -14,6 +14,7 @@ from wheelyard.config.project import Project
 from wheelyard.config.sources import git
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write
+from wheelyard.generate.workflows import workflow_path
 from wheelyard.release.text import matching, with_edit, with_references_moved
 from wheelyard.web import read_source
 
@@ -33,20 +34,11 @@ class Changes:
         self.created: list[Path] = []
 
     def make(self) -> None:
-        generated = git(
-            self._top,
-            "ls-files",
-            "-z",
-            "--",
-            ":(glob)**/.github/workflows/wheelyard*.yml",
-            ":(glob)**/docker/docker-bake.hcl",
-            ":(glob)**/.devcontainer/*/Dockerfile",
-        ).split("\0")
         self._move_references()
         self._freeze_pins()
         self._apply_own_edits()
         self._project = Project(self._project.root, self._config)
-        generators = {kind for name in generated if name and (kind := self._generator_of(name))}
+        generators = self._generators()
         self._change_config("workflows" in generators)
         self._regenerate(generators)
         if any(text.lower() == "nightly" for text in self._project.config.torch or ()):
@@ -61,10 +53,16 @@ class Changes:
             (self._top / name).write_bytes(new.encode(errors="surrogateescape"))
         return is_changed
 
-    def _generator_of(self, name: str) -> str:
-        path, project = self._top / name, self._project
-        is_ours = path.is_relative_to(project.root) or path.stem == f"wheelyard-{project.name}"
-        return self._read(name).partition("\n")[0].partition(_MARK)[2].partition("`")[0] if is_ours else ""
+    def _generators(self) -> set[str]:
+        """Those whose files this project has."""
+        root = self._project.root
+        files = [
+            workflow_path(self._project),
+            root / "docker/docker-bake.hcl",
+            *root.glob(".devcontainer/*/Dockerfile"),
+        ]
+        first_lines = (file.read_text("utf-8", "replace").partition("\n")[0] for file in files if file.is_file())
+        return {line.partition(_MARK)[2].partition("`")[0] for line in first_lines if _MARK in line}
 
     def _move_references(self) -> None:
         settings, config = self._project.config.release, self._project.config_file.relative_to(self._top).as_posix()
@@ -83,7 +81,10 @@ class Changes:
         for pin in read_pins(self._project):
             settings = self._project.config.pins.get(pin.name)
             if settings and settings.release:
-                write_pin(pin.file, settings.release.replace("{version}", self._version))
+                write_pin(pin.file, name := settings.release.replace("{version}", self._version))
+                self.warnings.append(
+                    f"{pin.name} must have {name}; `wheelyard ci pins verify` on the branch shows whether it does"
+                )
                 self.created.append(pin.file)
             elif settings and not pin.is_commit:
                 found = verified(self._original, pin)

@@ -53,6 +53,7 @@ class _Cutter:
         self._project, self._config, self._version = project, config, version
         self._top, self._branch = require_repository(project), f"release/{version}"
         self._title = f"[RELEASE-ONLY CHANGES] Branch Cut for Release {version}"
+        self._title += f" of {project.name}" * (project.root != self._top)
         self._current = git(self._top, "branch", "--show-current").strip()
         if changed := changed_files(self._top):
             raise InputError(f"there are uncommitted changes to {listing(changed)}", "Commit or stash them.")
@@ -94,6 +95,9 @@ class _Cutter:
             changes.make()
             commit, diff = self._commit(clone, changes.created, self._title, dry_run)
             warnings = changes.warnings
+            warnings += [f"only the backend knows the version; see that it is one of {self._version}"] * (
+                not self._project.stated_version
+            )
         bumped = bumped if bump_diff else ""
         if commit or bumped:
             self._land(clone, ref, tip, commit, bumped)

@@ -21,10 +21,11 @@ def package_name(project: Project) -> str:
     return text.checked(project.config.rpm.name or f"python-{project.name}", _NAME, "a package's name")
 
 
-def render_spec(project: Project, version: Version, archive: str, patches: list[str], earlier: Path) -> str:
+def render_spec(
+    project: Project, facts: ProjectFacts, version: Version, archive: str, patches: list[str], earlier: Path
+) -> str:
     """The changelog keeps the date that the `earlier` spec has for this version."""
     settings, config = project.config.rpm, project.config
-    facts = ProjectFacts.of_pyproject(project.name, project.table("project"))
     release = f"{text.rpm_version(version)}-{text.checked(settings.release, r'[0-9][A-Za-z0-9.]*', 'a release')}"
     old = earlier.read_text(encoding="utf-8", errors="replace") if earlier.is_file() else ""
     dated = re.search(rf"^\* (\w{{3}} \w{{3}} \d\d \d{{4}}) .* - {re.escape(release)}$", old, re.MULTILINE)
@@ -76,7 +77,9 @@ def render_spec(project: Project, version: Version, archive: str, patches: list[
         ],
         gigabytes=config.memory_per_job
         or (_GB_FOR_EACH_JOB if project.name == "torch" or torch_requirements(project) is not None else 1),
-        modules=[text.checked(m, r"[\w.]+", "a module") for m in settings.modules or [project.name.replace("-", "_")]],
+        modules=[
+            text.checked(m, r"\w[\w.-]*", "a module") for m in settings.modules or [project.name.replace("-", "_")]
+        ],
         scripts=[text.checked(name, _NAME, "a command") for name in project.table("project").get("scripts", ())],
         has_licence_file=any(project.root.glob("LICEN[CS]E*")) or any(project.root.glob("COPYING*")),
     )

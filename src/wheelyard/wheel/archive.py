@@ -13,9 +13,11 @@ from wheelyard.wheel.headers import Headers
 from wheelyard.wheel.inflate import MemberStream, read_member
 from wheelyard.wheel.name import WheelName, normalize
 from wheelyard.wheel.zipformat import Member
-from wheelyard.wheel.zipreader import DamagedArchiveError, ZipReader
+from wheelyard.wheel.zipreader import MOST_MEMBERS, DamagedArchiveError, ZipReader
 
 MOST_TEXT_BYTES = 256 << 20
+_MOST_LINES = 2 * MOST_MEMBERS
+_LONGEST_NAME = 4096
 
 # For names joined by NUL, so that one search covers a whole wheel.
 _ESCAPE = re.compile(r"\0(?:[/\\\0]|[A-Za-z]:)|[\0/\\]\.\.[\0/\\]")
@@ -76,7 +78,10 @@ class Wheel(ZipReader):
     def info(self, file: str) -> bytes:
         """A file of the .dist-info folder; empty if there is none."""
         name = f"{self.dist_info}/{file}"
-        return self.contents(name) if name in self.members else b""
+        data = self.contents(name) if name in self.members else b""
+        if len(data) > _MOST_LINES and max(data.count(b"\n"), data.count(b"\r")) > _MOST_LINES:
+            raise InputError(f"{self.path}: {name} has too many lines", f"The limit is {_MOST_LINES:,}.")
+        return data
 
     @cached_property
     def metadata(self) -> Headers:
@@ -107,7 +112,10 @@ class Wheel(ZipReader):
         return expected if expected in self.top_folders else next(respelt, expected)
 
     def _index_files(self) -> dict[str, Member]:
-        if (name := unsafe_name([entry.name for entry in self.entries])) is not None:
+        names = [entry.name for entry in self.entries]
+        if max(map(len, names), default=0) > _LONGEST_NAME:
+            raise InputError(f"{self.path}: a member's path is too long", f"The limit is {_LONGEST_NAME:,} characters.")
+        if (name := unsafe_name(names)) is not None:
             raise DamagedArchiveError(
                 self.path,
                 f"the member {name!r} is not a plain path inside the wheel",

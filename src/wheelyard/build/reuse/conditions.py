@@ -24,11 +24,20 @@ _AFFECTS_BUILDS = re.compile(
     r"|(USE|BUILD|CMAKE|SKBUILD|SETUPTOOLS|MESON|CARGO|PKG_CONFIG|TORCH|PYTORCH|NVCC|HIP|ROCM|CYTHON|MATURIN|HATCH)_\w+|CUDA\w+|\w+_ROOT"
 )
 _NEVER_COUNTS = re.compile(
-    r"\w*(TOKEN|SECRET|PASSW|CREDENTIAL|API_KEY|ACCESS_KEY)\w*|(WHEELYARD|CCACHE|UV|PIP|PYTEST)_\w+"
+    r"(WHEELYARD|CCACHE|UV|PIP|PYTEST)_\w+"
     r"|PATH|HOME|PWD|OLDPWD|SHLVL|TERM|TMPDIR|MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|CUDA_VISIBLE_DEVICES|_"
 )
 _SCRIPTS = (".py", ".cmake", "CMakeLists.txt", ".toml", ".cfg", "meson.build", "Makefile", ".mk", ".sh", ".rs", ".in")
-_WITHOUT_EFFECT = ("smoke", "gpu_smoke", "test_requires", "runner", "remote_cache", "compiler_cache", "memory_per_job")
+_WITHOUT_EFFECT = (
+    "smoke",
+    "gpu_smoke",
+    "test_requires",
+    "runner",
+    "gpu_runner",
+    "remote_cache",
+    "compiler_cache",
+    "memory_per_job",
+)
 _SYSTEM = ("/var/lib/dpkg/status", "/var/lib/rpm", "/lib/apk/db/installed", "/usr/local/include")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 
@@ -68,11 +77,7 @@ def conditions(
     patches = find_patches(job.project, settings.patches)
     words |= {word for patch in patches for word in _words_in(patch)}
     config = {key: value for key, value in msgspec.structs.asdict(settings).items() if key not in _WITHOUT_EFFECT}
-    config["env"] = {
-        name: value
-        for name, value in sorted(settings.env.items())
-        if not _NEVER_COUNTS.fullmatch(name) or name == "PATH"
-    }
+    config["env"] = {name: value for name, value in sorted(settings.env.items()) if _counts(name) or name == "PATH"}
     at_hand = local_torches(variant.python, variant.platform) if variant.torch else []
     found = {
         "wheelyard's version": wheelyard.__version__,
@@ -84,7 +89,7 @@ def conditions(
             variant.needs_own_python_tag,
             variant.stable_torch,
         ),
-        "the config": config,
+        "the config": process.without_credentials(ascii(config)),
         "a patch": [SourceFile.of(patch).digest for patch in patches],
         "the toolchain": (job.tools.versions, [command[1:] for command in job.tools.compilers.values()]),
         "torch's wheel": [
@@ -97,10 +102,8 @@ def conditions(
     }
     prefixes = tuple(word for word in words if len(word) > 3 and word.endswith("_") and word.isupper())
     for name, value in inherited_variables().items():
-        if (
-            _AFFECTS_BUILDS.fullmatch(name) or name in words or name.startswith(prefixes)
-        ) and not _NEVER_COUNTS.fullmatch(name):
-            found[f"the variable {name}"] = value
+        if (_AFFECTS_BUILDS.fullmatch(name) or name in words or name.startswith(prefixes)) and _counts(name):
+            found[f"the variable {name}"] = process.without_credentials(value)
     if any(word.endswith("BUILD_VERSION") for word in words):
         found["the version that the build embeds"] = (
             job.run.channel,
@@ -109,6 +112,10 @@ def conditions(
     if git_read is not None:
         found["the git state that the build reads"] = git_read
     return {name: short_hash(value) for name, value in found.items()}
+
+
+def _counts(variable: str) -> bool:
+    return not _NEVER_COUNTS.fullmatch(variable) and not process.is_secret(variable)
 
 
 def _words_in(path: Path) -> set[str]:

@@ -16,7 +16,7 @@ _KEPT = 3
 
 
 def _store(job: Job) -> Path:
-    return cache_dir("wheels", job.project.name, job.variant.name)
+    return cache_dir("wheels", job.project.stated_name or job.project.root.name, job.variant.name)
 
 
 def keep(job: Job, wheel: Path, identity: str) -> None:
@@ -56,7 +56,7 @@ def _could_be(job: Job, path: Path) -> bool:
 
 def _from_index(job: Job, index: str) -> Iterator[Path]:
     """The newest wheel that fits, from a PEP 503 index. One that cannot be reached only means a full build."""
-    page = f"{index.rstrip('/')}/{job.project.name}/"
+    page = f"{index.rstrip('/')}/{job.project.stated_name or job.project.root.name}/"
     try:
         host = urlsplit(page).netloc
         # The index's own files need its credentials too.

@@ -90,9 +90,10 @@ def _is_declared(subject: Subject, unit: _Unit) -> bool:
 def _named(units: Iterable[_Unit]) -> str:
     names = [name for unit in units for name in [unit.code.source_name, *(unit.kernels or ())] if name]
     # A template's arguments can fill a screen.
-    shown = listing(
-        names, 4, lambda name: re.sub(r"([<(]).{60,}", r"\1...", demangled(name).replace("(anonymous namespace)::", ""))
+    short = (
+        re.sub(r"([<(]).{60,}", r"\1...", demangled(name).replace("(anonymous namespace)::", "")) for name in names[:4]
     )
+    shown = ", ".join(dict.fromkeys(short)) + f" and {len(names) - 4} more" * (len(names) > 4)
     return f": {shown}" if names else ""
 
 
