@@ -122,6 +122,7 @@ def test_check_verifies_the_sums(cli, project, monkeypatch):
         "rpm.switches.'a b' = {}",
         "rpm.keep.'$(id)' = ''",
         "rpm.name = '%{x}'",
+        "config-settings.a = '%(id)'",
         'env.A = "a\\n%install"',
     ],
 )

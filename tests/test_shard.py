@@ -125,3 +125,10 @@ def test_any_split_is_exact_stable_and_even(times, shards, by_file, seed):
     assert len({result["split"] for result in results}) == 1
     if not by_file:
         assert max(results[0]["seconds"]) - min(results[0]["seconds"]) <= max([1, *timings.values()]) + 1e-3
+
+
+@pytest.mark.parametrize(("test", "listed"), [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9*")])
+def test_an_accent_matches_however_it_is_encoded(cli, tmp_path, test, listed):
+    (tmp_path / "all.txt").write_text(f"{test}::one\nother::two\n", encoding="utf-8")
+    (tmp_path / "flaky.txt").write_text(listed, encoding="utf-8")
+    assert cli("ci", "shard", "--tests", "all.txt", "--disabled", "flaky.txt").ok().out == "other::two\n"

@@ -19,6 +19,8 @@ def usable_cpus() -> int:
 
 def map_all(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map` on all cores."""
+    if len(items := list(items)) < 2:
+        return list(map(function, items))
     with ThreadPoolExecutor(min(usable_cpus(), _MOST_WORKERS)) as pool:
         return list(pool.map(function, items))
 

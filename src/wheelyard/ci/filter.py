@@ -10,7 +10,7 @@ import msgspec
 
 from wheelyard import process
 from wheelyard.ci.github import Event, Label, PullRequest, with_implied
-from wheelyard.ci.jobrecords import JobRecord, records_for
+from wheelyard.ci.jobrecords import JobRecord, covering, records_for
 from wheelyard.ci.labels import CONFIG, FLOW, fetch_pull_request, refuse_mistyped
 from wheelyard.config.project import Project
 from wheelyard.config.sources import git
@@ -201,15 +201,10 @@ class _Filter:
 
     def _apply_records(self) -> None:
         ci = self._project.config.ci
-        disabled = self._records(self._request.disabled_jobs, ci.disabled_jobs)
-        unstable = self._records(self._request.unstable_jobs, ci.unstable_jobs)
-        self._drop(
-            lambda row: next((f"{r.author} disabled it in {r.url}" for r in disabled if r.covers(_config_of(row))), "")
-        )
-        self._rows = [
-            row | {"unstable": "unstable"} if any(r.covers(_config_of(row)) for r in unstable) else row
-            for row in self._rows
-        ]
+        disabled = covering(self._records(self._request.disabled_jobs, ci.disabled_jobs))
+        unstable = covering(self._records(self._request.unstable_jobs, ci.unstable_jobs))
+        self._drop(lambda row: (record := disabled(_config_of(row))) and f"{record.author} disabled it in {record.url}")
+        self._rows = [row | {"unstable": "unstable"} if unstable(_config_of(row)) else row for row in self._rows]
 
     def _reenabled(self, body: str) -> list[str]:
         main = f"origin/{os.environ.get('GIT_DEFAULT_BRANCH', 'main')}"

@@ -1,7 +1,7 @@
 """PyTorch's lists of disabled and unstable jobs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -10,6 +10,7 @@ from wheelyard.errors import InputError
 from wheelyard.process import without_credentials
 
 _TEST_JOBS = ("test", "build-and-test")
+_WHOLE_JOBS = ("", "build", *_TEST_JOBS)
 _WITH_CONFIG = re.compile(r"([\w-]+)\s+\(([\w-]+)\)")
 
 
@@ -29,12 +30,15 @@ class JobRecord(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def is_understood(self) -> bool:
-        return self.job in ("", "build", *_TEST_JOBS) or bool(_WITH_CONFIG.match(self.job))
+        return self.job in _WHOLE_JOBS or bool(_WITH_CONFIG.match(self.job))
 
-    def covers(self, config: str) -> bool:
-        if match := _WITH_CONFIG.match(self.job):
-            return match[1] in _TEST_JOBS and match[2].lower() == config
-        return self.is_understood
+
+def covering(records: list[JobRecord]) -> Callable[[str], JobRecord | None]:
+    """Finds the record that applies to a config."""
+    named = ((_WITH_CONFIG.match(record.job), record) for record in records)
+    by_config = {match[2].lower(): record for match, record in named if match and match[1] in _TEST_JOBS}
+    whole = next((record for record in records if record.job in _WHOLE_JOBS), None)
+    return lambda config: whole or by_config.get(config)
 
 
 def parse_job_records(data: bytes, place: str) -> list[JobRecord]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import heapq
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
@@ -23,11 +25,13 @@ def junit_name(test: str) -> str:
 
 def _matcher(patterns: list[str]) -> Callable[[str], bool]:
     """A pattern also covers all that lies below it: a folder's files, a class's tests, a test's parameters."""
+    patterns = [unicodedata.normalize("NFC", pattern) for pattern in patterns]
     exact = {pattern for pattern in patterns if "*" not in pattern}
     globs = "|".join(".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns if "*" in pattern)
     wild = re.compile(rf"(?:{globs})(?:$|::|\[|/)")
 
     def matches(test: str) -> bool:
+        test = unicodedata.normalize("NFC", test)
         names = {test, *(test[: part.start()] for part in re.finditer(r"::|\[|/", test))}
         # PyTorch names a test without its file, and makes a copy of its class for each device.
         if own := re.fullmatch(r".*?::(?:.*::)?(\w+?)([A-Z]*)::(\w+)(?:\[.*)?", test):
@@ -73,6 +77,9 @@ def select(tests: list[str], request: dict[str, Any]) -> dict[str, Any]:
 def pytest_load_initial_conftests(early_config: Any) -> None:
     # A test that runs pytest itself must not have that run sharded too.
     early_config.wheelyard_request = os.environ.pop(REQUEST_VARIABLE, None)
+    # Collecting makes many objects and frees few, and the collector's passes over them are a large part of its time.
+    early_config.wheelyard_thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
 
 
 def pytest_configure_node(node: Any) -> None:
@@ -81,6 +88,7 @@ def pytest_configure_node(node: Any) -> None:
 
 def pytest_collection_modifyitems(config: Any, items: list[Any]) -> Generator[None, None, None]:
     yield
+    gc.set_threshold(*config.wheelyard_thresholds)
     worker = getattr(config, "workerinput", {})
     if not (file := worker.get("wheelyard_request") or config.wheelyard_request):
         return
@@ -93,6 +101,8 @@ def pytest_collection_modifyitems(config: Any, items: list[Any]) -> Generator[No
     result["tests"] = [places[item.path] + "".join(item.nodeid.partition("::")[1:]) for item in items]
     if worker.get("workerid", "gw0") == "gw0":
         Path(file).with_name("result.json").write_text(json.dumps(result))
+    if config.option.collectonly:
+        gc.freeze()
 
 
 # What pytest.hookimpl would set. The wrapper sees the tests that -k and -m have left.

@@ -64,7 +64,7 @@ class Engine:
                 process.run(["buildah", "from", "--name", name, "--", reference], log=log)
                 process.run(["buildah", "run", *shared, "--", name, "sh", script], log=log)
             else:
-                flags = ["--name", name, "--init", "--entrypoint", "sh", "--security-opt", "label=disable"]
+                flags = ["--name", name, "--entrypoint", "sh", "--security-opt", "label=disable"]
                 process.run([self.name, "run", *flags, *self._user(), *shared, "--", reference, script], log=log)
         finally:
             self._succeeds("rm", *["--force"] * (self.name != "buildah"), name)

@@ -71,7 +71,8 @@ def render_spec(
         env={text.checked(name, r"[A-Za-z_]\w*", "a variable"): value for name, value in config.env.items()},
         before_build=config.before_build,
         settings=[
-            f"{k}={v}"
+            # They are a macro's arguments, which rpm expands again, so no escape would last.
+            text.checked(f"{k}={v}", r"[\w.,:;/=+@-]+", "a config setting")
             for k, values in config.config_settings.items()
             for v in ([values] if isinstance(values, str) else values)
         ],

@@ -5,6 +5,7 @@ It names no source file and no variable's value: both appear only as short hashe
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -50,11 +51,16 @@ class SourceFile(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, path: Path) -> "SourceFile":
-        if not path.is_file():
+        try:
+            status = path.lstat()
+            status = path.stat() if (is_link := stat.S_ISLNK(status.st_mode)) else status
+        except OSError:
+            status = None
+        if not status or not stat.S_ISREG(status.st_mode):
             return cls(short_hash(path.readlink() if path.is_symlink() else None), False, True)
-        with path.open("rb") as file:
-            digest = record.digest(iter(lambda: file.read(1 << 20), b""))
-        return cls(digest, bool(path.stat().st_mode & 0o100), path.is_symlink())
+        with path.open("rb", buffering=0) as file:
+            digest = record.digest(iter(lambda: file.read(min(status.st_size + 1, 1 << 20)), b""))
+        return cls(digest, bool(status.st_mode & 0o100), is_link)
 
     @property
     def state(self) -> str:

@@ -21,7 +21,6 @@ from wheelyard.build.reuse.swap import NeedsBackend, Swap, plan_swap, rest_hash
 from wheelyard.build.reuse.watch import Reads
 from wheelyard.errors import InputError
 from wheelyard.linkage.scan import Contents
-from wheelyard.parallel import map_all
 from wheelyard.wheel.archive import Wheel
 from wheelyard.wheel.draft import REUSE_FILE, Draft
 
@@ -143,10 +142,8 @@ class Reuser:
 
 
 def _measure(root: Path, names: list[str]) -> Files:
-    batches = [names[start : start + 256] for start in range(0, len(names), 256)]
-    return {
-        n: f for batch in map_all(lambda some: [(n, SourceFile.of(root / n)) for n in some], batches) for n, f in batch
-    }
+    # Threads only slow this down: most files are small, and each takes the GIL several times.
+    return {name: SourceFile.of(root / name) for name in names}
 
 
 def _swap_readme(draft: Draft, swap: Swap, root: Path) -> bool:
