@@ -1,16 +1,25 @@
+import argparse
+import inspect
 import json
+import os
 import re
 import runpy
+import shlex
+import shutil
+import subprocess
+import sys
 import tomllib
 
 import jsonschema
 import pytest
 
+import wheelyard
 from wheelyard import list_variants
+from wheelyard.cli.main import COMMANDS, fill_parser
 
 from support.projects import ROOT, write
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 SCHEMA = ROOT / "docs/wheelyard.schema.json"
 
 
@@ -39,6 +48,75 @@ def test_the_schema_refuses_what_the_loader_does(config):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert not [
-        link for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()) if not (page.parent / link).exists()
-    ]
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def blocks_of(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a script as a reader would, beside a copy of the examples."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
+
+    def run(script):
+        done = subprocess.run(["bash", "-ec", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_the_tutorial_runs(shell):
+    assert "\nHello, wheels!\n" in shell("".join(blocks_of("docs/tutorial.md", "sh")))
+    [shown] = blocks_of("docs/tutorial.md", "toml")
+    real = (ROOT / "examples/torch-axpy/pyproject.toml").read_text()
+    assert tomllib.loads(shown)["tool"]["wheelyard"] == tomllib.loads(real)["tool"]["wheelyard"]
+
+
+@pytest.mark.heavy
+def test_the_readme_takes_a_project_to_an_index(shell, tmp_path):
+    project = tmp_path / "examples/hello/pyproject.toml"
+    project.write_text(project.read_text().partition("[tool.wheelyard]")[0].replace(">=3.10", ">=3.11,<3.13"))
+    steps, _, serve = blocks_of("README.md", "sh")[1].rstrip().rpartition("\n")
+    shell(f"cd examples/hello\n{steps}\ntimeout 3 {serve.partition('#')[0]} 2> served || true")
+    assert "pip install hello==1.0.0 " in (project.parent / "served").read_text()
+    assert len(list(project.parent.glob("site/files/release/hello/*.whl"))) == 2
+
+
+def test_the_api_page_runs_and_names_every_function(shell, tmp_path):
+    [script] = blocks_of("docs/api.md", "python")
+    shell(f"python -c {shlex.quote(script)}")
+    assert list(tmp_path.glob("dist/hello-1.0.0-2-*.whl"))
+    page = (ROOT / "docs/api.md").read_text()
+    functions = [name for name in wheelyard.__all__ if inspect.isfunction(getattr(wheelyard, name))]
+    assert not [name for name in functions if f"`{name}(" not in page]
+
+
+def test_the_completion_line_works(shell):
+    [line] = blocks_of("docs/commands.md", "sh")
+    assert "wheelyard" in shell(f"{line}complete -p")
+
+
+def test_every_command_line_in_the_docs_parses():
+    text = "".join(page.read_text() for page in PAGES)
+    lines = re.findall(
+        r"(?:^|`|&& |\./run )wheelyard ([a-z][^`\n#&>]*)",
+        "".join(re.findall(r"```sh.*?```|`[^`]+`", text, re.DOTALL)),
+        re.MULTILINE,
+    )
+    assert len(lines) > 30
+    for line in lines:
+        # Brackets mark what is optional, and bars part the choices.
+        words = shlex.split(re.sub(r"\|\S*|[][]", "", line))
+        name = " ".join(words[:2]) if " ".join(words[:2]) in COMMANDS else words[0]
+        parser = argparse.ArgumentParser(prog=line)
+        fill_parser(parser, name)
+        parser.parse_args(words[len(name.split()) :])

@@ -11,8 +11,8 @@ _SHOWN = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", type=Path, metavar="A")
-    parser.add_argument("new", type=Path, metavar="B")
+    parser.add_argument("old", type=Path, metavar="A", help="the earlier wheel")
+    parser.add_argument("new", type=Path, metavar="B", help="the later one")
     flags.add_json(parser)
 
 

@@ -16,7 +16,7 @@ _PLAIN_FIELDS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to make edited copies of")
     flags.add_wheel_dir(parser)
     add("--name", help="rename the project")
     add("--version", help="set the whole version")

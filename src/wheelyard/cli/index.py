@@ -18,14 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         sub = actions.add_parser(name, help=text, description=text)
         sub.add_argument("destination", metavar="DEST", help="a folder, or s3://BUCKET/PREFIX")
         for operand in operands:
-            sub.add_argument(operand, metavar=operand.upper())
+            sub.add_argument(operand, metavar=operand.upper(), help=f"the {operand}, as it was published")
         flags.add_json(sub)
         flags.add_common(sub, argparse.SUPPRESS)
         sub.set_defaults(act=act)
         return sub
 
     add = action("add", "publish wheels, or C++ archives", _add).add_argument
-    add("wheels", nargs="+", metavar="WHEEL|DIR|ZIP")
+    add("wheels", nargs="+", metavar="WHEEL|DIR|ZIP", help="wheels, folders of them, or archives")
     add("--channel", required=True, type=str.lower, help="like nightly, test or release")
     add("--force", action="store_true", help="publish without checking the wheels")
     add("--files-url", default="", metavar="URL", help="the wheels lie there, and DEST gets only pages")

@@ -21,7 +21,7 @@ _PATCHERS = ("patchelf", "lief-patchelf", "none")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, env = parser.add_argument, os.environ.get
-    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add("wheels", nargs="+", type=Path, metavar="WHEEL", help="the wheels to repair")
     flags.add_wheel_dir(parser)
     add("--dry-run", action="store_true", help="print the plan, and write nothing")
     add("--include", action="append", default=[], metavar="LIB", help="also vendor this dlopened library")

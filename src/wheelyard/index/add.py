@@ -39,12 +39,7 @@ def index_add(
     """Add wheels, folders of them, or archives. With `files_url` the wheels stay there, and pages link to them."""
     checked_channel(channel)
     for url in filter(None, (files_url, torch_index)):
-        if (
-            urlsplit(url).scheme not in ("http", "https")
-            or "@" in urlsplit(url).netloc
-            or url != quote(url, safe=":/{}%+~=?")
-        ):
-            raise InputError("a URL for the index's pages must be a plain http or https one, with no password in it")
+        _refuse_unfit_url(url)
     store, given, now = open_store(destination), list(map(Path, wheels)), timestamp()
     archives = {path: describe_archive(path) for path in given if path.suffix == ".zip"}
     given = [path for path in given if path not in archives]
@@ -98,6 +93,12 @@ def with_dependencies(
     from wheelyard.index.passthrough import pass_through
 
     return pass_through(store, channel, registry, needs, refresh=refresh)
+
+
+def _refuse_unfit_url(url: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or "@" in parts.netloc or url != quote(url, safe=":/{}%+~=?"):
+        raise InputError("a URL for the index's pages must be a plain http or https one, with no password in it")
 
 
 def _refuse_failing(paths: list[Path]) -> None:
