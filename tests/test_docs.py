@@ -106,12 +106,9 @@ def test_the_completion_line_works(shell):
 
 
 def test_every_command_line_in_the_docs_parses():
-    text = "".join(page.read_text() for page in PAGES)
-    lines = re.findall(
-        r"(?:^|`|&& |\./run )wheelyard ([a-z][^`\n#&>]*)",
-        "".join(re.findall(r"```sh.*?```|`[^`]+`", text, re.DOTALL)),
-        re.MULTILINE,
-    )
+    scripts = [block for page in PAGES for block in blocks_of(page, "sh")]
+    lines = re.findall(r"(?:^|&& |run )wheelyard (.*?)(?= # | && | > |$)", "".join(scripts), re.MULTILINE)
+    lines += [line for page in PAGES for line in re.findall(r"`wheelyard ([a-z][^`]*)`", page.read_text())]
     assert len(lines) > 30
     for line in lines:
         # Brackets mark what is optional, and bars part the choices.

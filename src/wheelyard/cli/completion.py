@@ -13,7 +13,7 @@ _PATH_WORDS = ("WHEEL", "DIR", "FILE", "DEST", "EXE", "BASE", "NEW", "ARGUMENT")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=shtab.SUPPORTED_SHELLS)
+    parser.add_argument("shell", choices=shtab.SUPPORTED_SHELLS, help="the shell")
 
 
 def run(options: argparse.Namespace) -> int:

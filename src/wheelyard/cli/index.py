@@ -56,11 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = action("yank", "have installers pass a version over", _yank, "project", "version").add_argument
     add("--channel", default="release", help="default: release")
     add("--reason", default="", help="shown to those who pin it")
-    add("--undo", dest="reason", action="store_const", const=None)
+    add("--undo", dest="reason", action="store_const", const=None, help="offer it again")
 
     action("verify", "follow every link, and compare every hash", _verify)
     action("rebuild", "make all pages again from the wheels", _rebuild).add_argument(
-        "--no-pass-through", action="store_true"
+        "--no-pass-through", action="store_true", help="leave the pages of dependencies as they are"
     )
     action("serve", "serve a folder on loopback", _serve).add_argument(
         "--port", type=int, default=8000, help="0 takes a free one"

@@ -7,7 +7,7 @@ from wheelyard.release.cut import cut_release
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("version", metavar="X.Y")
+    parser.add_argument("version", metavar="X.Y", help="the release that the branch is for")
     flags.add_project(parser)
     parser.add_argument("--bump", action="store_true", help="also commit the next version on the current branch")
     parser.add_argument("--dry-run", action="store_true", help="show the diff, and change nothing")
