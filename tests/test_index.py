@@ -408,24 +408,24 @@ def shown_by_chromium(url, profile):
 
 @needs("chromium")
 @pytest.mark.parametrize("flags", [[], ["--no-pass-through"]])
-@pytest.mark.parametrize("requirement", ["torch==2.14.1", "torch>=2.13"])
+@pytest.mark.parametrize("requirement", ["torch==2.14.1", "torch>=2.13", "torchvision"])
 def test_the_landing_pages_lines_install_the_right_torch(cli, wheel, tmp_path, monkeypatch, flags, requirement):
     """Beside a stand-in for PyPI that has a newer `demo` and another torch, and one for PyTorch's index."""
     others = tmp_path / "others"
     in_both = [make_wheel(others, {}, "leaf", tag=PURE)]
-    wheelyard.index_add(
-        others, [*in_both, wheel("9.0"), wheel("2.14.1", "torch"), wheel("1.0", "extra")], "pypi", pass_through=False
-    )
+    plain, *visions = (wheel(f"0.29.1{x}", "torchvision", requires=["torch==2.14.1"]) for x in ("", "+cpu", "+cu126"))
+    on_pypi = [plain, wheel("9.0"), wheel("2.14.1", "torch"), wheel("1.0", "extra")]
+    wheelyard.index_add(others, in_both + on_pypi, "pypi", pass_through=False)
     torches = [
         wheel(f"{version}+{label}", "torch", requires=["leaf"])
         for version in ("2.13.0", "2.14.1")
         for label in ("cpu", "cu126")
     ]
-    wheelyard.index_add(others, in_both + torches, "pytorch", pass_through=False)
+    wheelyard.index_add(others, in_both + torches + visions, "pytorch", pass_through=False)
     with serving(tmp_path) as url:
         monkeypatch.setenv("PIP_INDEX_URL", f"{url}/others/pypi/cpu")
         monkeypatch.setenv("UV_DEFAULT_INDEX", f"{url}/others/pypi/cpu")
-        ours = [wheel(f"1.0+{label}", requires=[requirement, "extra"]) for label in ("cpu", "cu126")]
+        ours = [wheel(f"1.0+{label}", requires=[requirement, "torchvision", "extra"]) for label in ("cpu", "cu126")]
         outcome = cli(
             "index",
             "add",
@@ -450,6 +450,7 @@ def test_the_landing_pages_lines_install_the_right_torch(cli, wheel, tmp_path, m
                 "extra-1.0",
                 "leaf-1.0",
                 "torch-2.14.1+cu126",
+                "torchvision-0.29.1+cu126",
             ], line
 
 

@@ -117,6 +117,7 @@ def landing_html(registry: Registry) -> bytes:
         "channels": {
             name: {
                 "projects": {p: s.cells for p, s in channel.projects.items() if s.cells},
+                "besideTorch": {p: s.beside_torch for p, s in channel.projects.items() if s.beside_torch},
                 "complete": list(channel.resolved),
             }
             for name, channel in registry.channels.items()

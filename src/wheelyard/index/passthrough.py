@@ -16,7 +16,7 @@ from wheelyard.catalog.releases import series_of
 from wheelyard.config.catalogfile import load_catalog
 from wheelyard.files import scratch_dir
 from wheelyard.index import pages
-from wheelyard.index.entries import all_folders, folders_of
+from wheelyard.index.entries import BUILT_WITH_TORCH, all_folders, folders_of
 from wheelyard.index.publish import load_listing, write_pages
 from wheelyard.index.state import Registry
 from wheelyard.index.stores import Store
@@ -31,8 +31,6 @@ _KEPT_ATTRIBUTES = (
     "data-yanked",
     "data-upload-time",
 )
-# Each build of these works only with the torch beside it.
-_BUILT_WITH_TORCH = {"torchvision", "torchaudio"}
 
 
 def pass_through(
@@ -123,7 +121,7 @@ def _resolve(lines: list[str], accelerator: str, torch_index: str) -> tuple[dict
         if not on_pypi and urlsplit(found.get("torch", "")).path != urlsplit(url).path.rstrip("/"):
             raise ValueError(f"{index} has no {line}")
         sources = found | sources | {"torch": found["torch"]}
-    return sources | {name: sources.get("torch", sources[name]) for name in _BUILT_WITH_TORCH & sources.keys()}, on_pypi
+    return sources | {name: sources.get("torch", sources[name]) for name in BUILT_WITH_TORCH & sources.keys()}, on_pypi
 
 
 def _compile(lines: list[str], flags: list[str]) -> Iterator[tuple[str, str]]:

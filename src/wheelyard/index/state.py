@@ -59,6 +59,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", gc=Fals
     folders: tuple[str, ...]
     """Like `cu130` and `cu130/torch2.14`; an unlabelled wheel has `*` for its accelerator."""
     cells: tuple[Cell, ...]
+    beside_torch: tuple[str, ...] = ()
+    """Its requirements that must come from the same index as torch."""
 
 
 class ChannelState(msgspec.Struct, kw_only=True, rename="kebab"):
