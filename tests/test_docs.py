@@ -87,7 +87,7 @@ def test_the_readme_takes_a_project_to_an_index(shell, tmp_path):
     project.write_text(project.read_text().partition("[tool.wheelyard]")[0].replace(">=3.10", ">=3.11,<3.13"))
     steps, _, serve = blocks_of("README.md", "sh")[1].rstrip().rpartition("\n")
     shell(f"cd examples/hello\n{steps}\ntimeout 3 {serve.partition('#')[0]} 2> served || true")
-    assert "pip install hello==1.0.0 " in (project.parent / "served").read_text()
+    assert "pip install hello==1.0.0 --index-url " in (project.parent / "served").read_text()
     assert len(list(project.parent.glob("site/files/release/hello/*.whl"))) == 2
 
 
@@ -98,6 +98,9 @@ def test_the_api_page_runs_and_names_every_function(shell, tmp_path):
     page = (ROOT / "docs/api.md").read_text()
     functions = [name for name in wheelyard.__all__ if inspect.isfunction(getattr(wheelyard, name))]
     assert not [name for name in functions if f"`{name}(" not in page]
+    for name, arguments in re.findall(r"`([a-z_]+)\(([^`]*)\)`", page):
+        named = re.findall(r"(?:^|, )([a-z_]+)\b", arguments)
+        assert set(named) <= set(inspect.signature(getattr(wheelyard, name)).parameters), name
 
 
 def test_the_completion_line_works(shell):

@@ -19,7 +19,7 @@ from moto.server import ThreadedMotoServer
 
 import wheelyard
 from wheelyard.index import s3, stores
-from wheelyard.index.serve import index_server
+from wheelyard.index.serve import index_server, install_lines
 
 from support.binaries import needs
 from support.projects import write
@@ -477,3 +477,15 @@ def test_archives_are_published_with_a_latest_name(cli, tmp_path, place):
     assert fetched("release/libdemo/libdemo-2.0%2Bcpu-linux_x86_64.zip") == archive("2.0").read_bytes()
     cli("index", "verify", destination).ok()
     cli("index", "add", destination, write_zip(new, {"other": b""}), "--channel", "nightly").fails(2, "other contents")
+
+
+@needs("chromium")
+def test_no_other_index_is_named_unless_it_is_needed(cli, wheel, tmp_path):
+    wheels = [wheel("1.0", "leaf"), wheel("1.0", requires=["leaf"]), wheel("1.0", "outer", requires=["elsewhere"])]
+    wheelyard.index_add("site", [*wheels, wheel("1.0", "top", requires=["outer"])], "release", pass_through=False)
+    expected = {"demo": "--index-url", "leaf": "--index-url", "outer": "--extra-index-url", "top": "--extra-index-url"}
+    assert {line.split()[2].partition("=")[0]: line.split()[3] for line in install_lines("site", "")} == expected
+    with serving(tmp_path) as url:
+        for project in ("demo", "top"):
+            shown = shown_by_chromium(f"{url}/site/#project={project}", tmp_path / "profile")
+            assert shown["pip"].split()[3] == expected[project]

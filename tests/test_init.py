@@ -69,6 +69,33 @@ def test_cibuildwheels_settings_are_carried_over(init):
     assert "environment.PATH" in init.notes
 
 
+@pytest.mark.parametrize(
+    ("image", "floor", "is_noted"),
+    [
+        ("manylinux2014", "2_17", False),
+        ("manylinux_2_31", "2_28", False),
+        ("manylinux2010", "2_17", True),
+        ("mine", "2_28", True),
+    ],
+)
+def test_nothing_of_cibuildwheels_is_lost_in_silence(init, image, floor, is_noted):
+    pyproject = f"""
+    [tool.cibuildwheel]
+    build = "cp312-manylinux_aarch64"
+    archs = "aarch64 ppc64le"
+    manylinux-aarch64-image = "{image}"
+    test-sources = ["tests"]
+    repair-wheel-command = "auditwheel repair --strip -w {{dest_dir}} {{wheel}}"
+    """
+    assert init({"pyproject.toml": pyproject}) == {
+        "python": ["3.12"],
+        "platforms": ["linux-aarch64"],
+        "manylinux": floor,
+    }
+    assert all(word in init.notes for word in ("ppc64le", "test-sources", "--strip"))
+    assert ("aarch64-image" in init.notes) == is_noted
+
+
 def test_a_folder_with_no_project(cli, tmp_path):
     cli("init").fails(2, "no pyproject.toml or setup.py")
     assert not list(tmp_path.iterdir())

@@ -239,7 +239,11 @@ def test_a_repaired_wheels_bytes_are_kept(cli, tmp_path):
     assert package.read_bytes() == first
 
 
-def test_a_setup_py_project_takes_its_facts_from_its_archive(cli, tmp_path):
+@pytest.mark.parametrize(
+    "table", ["", '[project]\nname = "old"\ndynamic = ["version", "description", "license", "urls"]']
+)
+def test_a_setup_py_project_takes_its_facts_from_its_archive(cli, tmp_path, table):
+    write(tmp_path, {"pyproject.toml": table} if table else {})
     info = "Metadata-Version: 2.1\nName: old\nVersion: 3.1\nSummary: Bits\nLicense: PSF-2.0\nHome-page: https://example.org\n"
     write(
         tmp_path, {"setup.py": "setup(name='old', version=find())", "old-3.1/PKG-INFO": info, "dist/other-9.tar.gz": ""}

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from wheelyard.ci.shard import shard_pytest as shard_pytest
     from wheelyard.ci.shard import shard_tests as shard_tests
     from wheelyard.config.model import CheckSettings as CheckSettings
+    from wheelyard.config.model import RpmSettings as RpmSettings
     from wheelyard.doctor.diagnose import Diagnosis as Diagnosis
     from wheelyard.doctor.diagnose import diagnose as diagnose
     from wheelyard.edit.apply import Edited as Edited
@@ -102,7 +103,7 @@ _EXPORTS = {
     "ci.pins": ("Pin", "list_pins", "update_pins", "verify_pins"),
     "ci.plan": ("Plan", "plan_run"),
     "ci.shard": ("Shard", "ShardOptions", "shard_pytest", "shard_tests"),
-    "config.model": ("CheckSettings",),
+    "config.model": ("CheckSettings", "RpmSettings"),
     "doctor.diagnose": ("Diagnosis", "diagnose"),
     "edit.apply": ("Edited", "edit_wheels"),
     "edit.edits": ("Edits",),

@@ -95,7 +95,9 @@ def _request(options: ShardOptions) -> dict[str, object]:
     shard, shards = _number(options.shard, "SHARD_NUMBER"), _number(options.shards, "NUM_TEST_SHARDS")
     if shard is None and shards in (None, 1):
         shard = shards = 1
-    if shard is None or shards is None or not 1 <= shard <= shards <= _MOST_SHARDS:
+    if shards and shards > _MOST_SHARDS:
+        raise InputError(f"{shards} shards are more than the limit of {_MOST_SHARDS:,}")
+    if shard is None or shards is None or not 1 <= shard <= shards:
         fix = "Set both SHARD_NUMBER, which counts from 1, and NUM_TEST_SHARDS; or pass --shard and --shards."
         raise InputError(f"there is no shard {'?' if shard is None else shard} of {shards or '?'}", fix)
     only_disabled = options.only_disabled or os.environ.get("PYTORCH_TEST_RERUN_DISABLED_TESTS") == "1"

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import sys
 from collections.abc import Callable
 
 from wheelyard.cli import flags, terminal
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         name: str, text: str, act: Callable[[argparse.Namespace], int], *operands: str
     ) -> argparse.ArgumentParser:
         sub = actions.add_parser(name, help=text, description=text)
-        sub.add_argument("destination", metavar="DEST", help="a folder, or s3://BUCKET/PREFIX")
+        sub.add_argument("destination", metavar="DEST", help="a folder" + ", or s3://BUCKET/PREFIX" * (name != "serve"))
         for operand in operands:
             sub.add_argument(operand, metavar=operand.upper(), help=f"the {operand}, as it was published")
         flags.add_json(sub)
@@ -181,8 +182,14 @@ def _serve(options: argparse.Namespace) -> int:
     from wheelyard.index.serve import index_server, install_lines
 
     with index_server(options.destination, options.port) as server:
-        print(f"http://127.0.0.1:{server.server_port}/", flush=True)
-        for line in install_lines(options.destination, f"http://127.0.0.1:{server.server_port}")[:20]:
+        url = f"http://127.0.0.1:{server.server_port}"
+        lines = install_lines(options.destination, url)
+        if options.json:
+            terminal.print_json({"url": f"{url}/", "lines": lines})
+        else:
+            print(f"{url}/")
+        sys.stdout.flush()
+        for line in lines[:20]:
             tell(Styled(line, "dim"))
         server.serve_forever()
     return 0

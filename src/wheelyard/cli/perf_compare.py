@@ -41,7 +41,10 @@ def report(result: Comparison, as_json: bool, allow_new: bool = False) -> int:
         terminal.print_table(header, rows)
     open_ones = [change for change in result.not_judged if not (allow_new and change.one_sided)]
     if not result.regressions and (open_ones or len(result.not_judged) == len(result.changes)):
-        raise InputError(f"not judged: {listing(f'{c.workload} ({c.reason})' for c in open_ones or result.changes)}")
+        names = listing(f"{change.workload} ({change.reason})" for change in open_ones or result.changes)
+        raise InputError(
+            f"not judged: {names}", "--allow-new needs one workload that both sides have." * (not open_ones)
+        )
     return int(bool(result.regressions))
 
 

@@ -21,8 +21,6 @@ from wheelyard.wheel.archive import Wheel
 from wheelyard.wheel.name import normalize
 
 ANY = "*"
-# Each build of these works only with the torch beside it.
-BUILT_WITH_TORCH = {"torchvision", "torchaudio"}
 _EXACT_TORCH = re.compile(r"===?\s*(\d+\.\d+[\da-z.]*?)(?:\.\*|\+[\w.]+)?\s*(?:[);]|$)|~=\s*(\d+\.\d+)\.\d")
 
 
@@ -122,7 +120,7 @@ def summarise(listing: Listing, earlier: Summary | None) -> Summary:
         generation=listing.generation,
         folders=tuple(sorted(homes.union(earlier.folders if earlier else ()))),
         cells=tuple(cells),
-        beside_torch=tuple(sorted(BUILT_WITH_TORCH.intersection(map(requirements.project_of, listing.requires)))),
+        requires=tuple(sorted(set(map(requirements.project_of, listing.requires)))),
     )
 
 

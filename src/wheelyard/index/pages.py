@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from wheelyard.errors import InputError
-from wheelyard.index.state import Entry, Registry
+from wheelyard.index.state import BUILT_WITH_TORCH, Entry, Registry
 from wheelyard.index.stores import Store
 
 _GENERATION = re.compile(rb'generation"(?::| content=")(\d+)')
@@ -117,7 +117,12 @@ def landing_html(registry: Registry) -> bytes:
         "channels": {
             name: {
                 "projects": {p: s.cells for p, s in channel.projects.items() if s.cells},
-                "besideTorch": {p: s.beside_torch for p, s in channel.projects.items() if s.beside_torch},
+                "besideTorch": {
+                    p: names
+                    for p, s in channel.projects.items()
+                    if (names := [n for n in s.requires if n in BUILT_WITH_TORCH])
+                },
+                "needsOthers": [p for p in channel.projects if not channel.is_self_contained(p)],
                 "complete": list(channel.resolved),
             }
             for name, channel in registry.channels.items()

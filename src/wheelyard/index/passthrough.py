@@ -16,9 +16,9 @@ from wheelyard.catalog.releases import series_of
 from wheelyard.config.catalogfile import load_catalog
 from wheelyard.files import scratch_dir
 from wheelyard.index import pages
-from wheelyard.index.entries import BUILT_WITH_TORCH, all_folders, folders_of
+from wheelyard.index.entries import all_folders, folders_of
 from wheelyard.index.publish import load_listing, write_pages
-from wheelyard.index.state import Registry
+from wheelyard.index.state import BUILT_WITH_TORCH, Registry
 from wheelyard.index.stores import Store
 from wheelyard.parallel import map_all
 from wheelyard.provision.uv import uv_command, uv_variables

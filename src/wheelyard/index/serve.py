@@ -48,7 +48,8 @@ def install_lines(folder: Path | str, url: str) -> list[str]:
     for channel, current in existing_index(folder)[1].channels.items():
         for project, summary in current.projects.items():
             for accelerator, _, _, _, version in summary.cells:
-                place = f"{url}/{channel}/{accelerator.strip(ANY) or 'cpu'}/"
-                flag = "--index-url" if (accelerator.strip(ANY) or "cpu") in current.resolved else "--extra-index-url"
-                lines[f"pip install {project}=={version} {flag} {place}"] = None
+                folder_name = accelerator.strip(ANY) or "cpu"
+                is_whole = folder_name in current.resolved or current.is_self_contained(project)
+                flag = "--index-url" if is_whole else "--extra-index-url"
+                lines[f"pip install {project}=={version} {flag} {url}/{channel}/{folder_name}/"] = None
     return list(lines)

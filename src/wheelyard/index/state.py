@@ -14,6 +14,8 @@ REGISTRY = "wheelyard-index.json"
 FILES = "files"
 ARCHIVES = "archives"
 LISTING = "wheels.json"
+# Each build of these works only with the torch beside it.
+BUILT_WITH_TORCH = {"torchvision", "torchaudio"}
 
 
 class Stored(msgspec.Struct, kw_only=True, rename="kebab"):
@@ -59,8 +61,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", gc=Fals
     folders: tuple[str, ...]
     """Like `cu130` and `cu130/torch2.14`; an unlabelled wheel has `*` for its accelerator."""
     cells: tuple[Cell, ...]
-    beside_torch: tuple[str, ...] = ()
-    """Its requirements that must come from the same index as torch."""
+    requires: tuple[str, ...] = ()
+    """The projects that it requires."""
 
 
 class ChannelState(msgspec.Struct, kw_only=True, rename="kebab"):
@@ -69,6 +71,15 @@ class ChannelState(msgspec.Struct, kw_only=True, rename="kebab"):
     """For each accelerator, the other projects that have pages there."""
     resolved: dict[str, list[str]] = {}
     """For each accelerator, the requirements that those pages serve."""
+
+    def is_self_contained(self, project: str) -> bool:
+        """Whether all that it can bring in is published here."""
+        reached = [project]
+        for name in reached:
+            if name not in self.projects:
+                return False
+            reached += [other for other in self.projects[name].requires if other not in reached]
+        return True
 
 
 class Registry(Stored, kw_only=True):

@@ -19,7 +19,6 @@ from wheelyard.matrix.axes import Python
 from wheelyard.matrix.defaults import default_torch
 
 _PATCH = "patches/force-cuda.patch"
-# Newer ones are still previews.
 
 
 class Initialised(msgspec.Struct, frozen=True):

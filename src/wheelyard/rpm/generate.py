@@ -91,8 +91,10 @@ def _own_archive(project: Project, places: list[Path]) -> tuple[str, Version, Pa
 
 
 def _facts(project: Project, archive: Path | None) -> ProjectFacts:
-    if project.table("project") or not archive:
-        return ProjectFacts.of_pyproject(project.name, project.table("project"))
+    table = project.table("project")
+    is_static = table and not {"description", "license", "urls", "authors", "maintainers"} & {*table.get("dynamic", ())}
+    if is_static or not archive:
+        return ProjectFacts.of_pyproject(project.name, table)
     with tarfile.open(archive) as packed:
         info = next((packed.extractfile(m) for m in packed if m.name.partition("/")[2] == "PKG-INFO"), None)
         return ProjectFacts.of_metadata(Headers(info.read() if info else b""))
