@@ -25,7 +25,6 @@ class Backend:
         self._environment = environment
         self._settings = {k: v if isinstance(v, str) else list(v) for k, v in job.settings.config_settings.items()}
         self.variables: dict[str, str] = {}
-        self.name = str(job.project.table("build-system").get("build-backend", "setuptools"))
         self.requirements: set[str] = set()
         """All that was installed for it, but torch."""
         # The backend's own warnings would be raised again here, in the middle of the progress display.

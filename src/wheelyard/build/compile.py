@@ -50,7 +50,7 @@ class Workshop:
         variables |= job_variables(jobs, int(threads) if threads.isdecimal() and int(threads) else 1) | {
             name: value for name, value in job.settings.env.items() if name in ("MAX_JOBS", "MAKEFLAGS")
         }
-        if backend.name == "mesonpy":
+        if job.project.backend == "mesonpy":
             backend.add_setting("compile-args", f"-j{variables['MAX_JOBS']}")
             if self.target:
                 backend.add_setting(

@@ -165,7 +165,7 @@ class _Schedule:
         """Variants that differ only in Python share their objects: the first compiles, and the rest wait for it."""
         groups: dict[str, list[Variant]] = {}
         for variant in variants:
-            groups.setdefault(variant.name.partition("-")[2], []).append(variant)
+            groups.setdefault(variant.family, []).append(variant)
         total = self._budget.total
         side_by_side = max(1, min(len(groups), total // _FEWEST_JOBS_FOR_A_FIRST_BUILD))
         firsts, rest = [], []

@@ -15,7 +15,7 @@ from wheelyard.build.pipeline import Built
 from wheelyard.build.schedule import BuildFailed, BuildOptions, build_wheels, start_run, variants_for_here
 from wheelyard.build.tools import gather_tools
 from wheelyard.config.project import Project
-from wheelyard.config.sources import Sources, git
+from wheelyard.config.sources import Sources, git, index_entries
 from wheelyard.errors import FaultError, InputError
 from wheelyard.files import atomic_write, copy_whole, scratch_dir, source_date
 from wheelyard.progress import SILENT, Progress
@@ -66,18 +66,14 @@ def _tracked_files(sources: Sources) -> list[str]:
     prefix, found = f"{sources.project.as_posix()}/".removeprefix("./"), []
     for checkout in sources.checkouts:
         folder, inside = sources.root / checkout, f"{checkout.as_posix()}/".removeprefix("./")
-        entries = [entry.partition("\t") for entry in git(folder, "ls-files", "--stage", "-z").split("\0") if entry]
-        for mode, _, name in entries:
-            if (
-                mode.startswith("160000")
-                and (inside + name).startswith(prefix)
-                and not (folder / name / ".git").exists()
-            ):
+        entries = index_entries(folder)
+        for name, (mode, _) in entries.items():
+            if mode == "160000" and (inside + name).startswith(prefix) and not (folder / name / ".git").exists():
                 raise InputError(
                     f"the submodule {inside}{name} is not checked out", "Run `git submodule update --init --recursive`."
                 )
-        ignored = _export_ignored(folder, [name for _, _, name in entries])
-        found += [inside + name for _, _, name in entries if name not in ignored]
+        ignored = _export_ignored(folder, list(entries))
+        found += [inside + name for name in entries if name not in ignored]
     return [name.removeprefix(prefix) for name in set(found) & set(sources.files) if name.startswith(prefix)]
 
 

@@ -96,8 +96,7 @@ def gather_tools(project: Project, variant: Variant, sources: Sources, progress:
     )
     if not Path(python.include, "Python.h").is_file() and not variant.torch_environment:
         python = ask_interpreter(fetch_python(variant.python, machine, progress))
-    versions = {name.lower(): _version_line(command) for name, command in compilers.items()}
-    versions |= {"python": python.build.partition(" ")[0]} | ({toolkit.kind: toolkit.version} if toolkit else {})
+    versions = _versions(compilers, python, toolkit)
     versions |= {"sysroot": glibc} if floor else {}
     versions |= {"conda-forge": " ".join(installed_builds(libraries))} if libraries else {}
     return Tools(
@@ -119,14 +118,19 @@ def _systems_own_tools(
     python = ask_interpreter(variant.torch_environment or find_python(variant.python, progress))
     if variant.platform.system == "macos":
         compilers, added = _host_compilers(sources, variables), systems.macos_variables(variant, variables)
-        versions = {name.lower(): _version_line(command) for name, command in compilers.items()}
+        versions = {}
     else:
         is_needed = any(sources.with_suffix(*suffixes) for _, _, suffixes in _LANGUAGES.values())
         compilers, added = {}, systems.msvc_variables(variant, variables, is_needed=is_needed)
         versions = {"msvc": version} if (version := {**variables, **added}.get("VCTOOLSVERSION")) else {}
-    versions |= {"python": python.build.partition(" ")[0]} | ({toolkit.kind: toolkit.version} if toolkit else {})
+    versions |= _versions(compilers, python, toolkit)
     ccache = find_ccache(variant.name, progress) if variant.settings.compiler_cache and compilers else None
     return Tools(python=python, compilers=compilers, toolkit=toolkit, ccache=ccache, variables=added, versions=versions)
+
+
+def _versions(compilers: dict[str, list[str]], python: Interpreter, toolkit: Toolkit | None) -> dict[str, str]:
+    versions = {name.lower(): _version_line(command) for name, command in compilers.items()}
+    return versions | {"python": python.build.partition(" ")[0]} | ({toolkit.kind: toolkit.version} if toolkit else {})
 
 
 def _host_compilers(sources: Sources, variables: Mapping[str, str]) -> dict[str, list[str]]:

@@ -67,14 +67,18 @@ def _read(project: Project, name: str, file: Path) -> Pin:
 
 
 def list_pins(project: Path | str = ".", names: Sequence[str] = (), *, config: Path | str | None = None) -> list[Pin]:
-    if not (pins := read_pins(Project(project, config), names)):
+    return _required_pins(Project(project, config), names)
+
+
+def _required_pins(project: Project, names: Sequence[str]) -> list[Pin]:
+    if not (pins := read_pins(project, names)):
         raise InputError("the project has no pins", "Add `pins.NAME.repository` to the config.")
     return pins
 
 
 def verify_pins(project: Path | str = ".", names: Sequence[str] = (), *, config: Path | str | None = None) -> list[Pin]:
     loaded = Project(project, config)
-    return map_all(lambda pin: verified(loaded, pin), list_pins(project, names, config=config))
+    return map_all(lambda pin: verified(loaded, pin), _required_pins(loaded, names))
 
 
 def update_pins(
@@ -94,7 +98,7 @@ def update_pins(
             raise InputError(f"{pin.name}: {target}: {found.fault}")
         return msgspec.structs.replace(found, value=found.commit, earlier=pin.value or "nothing")
 
-    pins = map_all(updated, list_pins(project, names, config=config))
+    pins = map_all(updated, _required_pins(loaded, names))
     for pin in (pin for pin in pins if pin.earlier and pin.earlier != pin.value):
         write_pin(pin.file, pin.value)
     return pins

@@ -132,7 +132,7 @@ def _grouped(variants: list[Variant], runner: Callable[[Variant], str]) -> dict[
     """Variants that differ only in Python share a job, and so its compiler cache. Past GitHub's limit, more do."""
     by_runner: dict[str, dict[str, list[Variant]]] = {}
     for variant in variants:
-        by_runner.setdefault(runner(variant), {}).setdefault(variant.name.partition("-")[2], []).append(variant)
+        by_runner.setdefault(runner(variant), {}).setdefault(variant.family, []).append(variant)
     if len(by_runner) > GITHUB_JOB_LIMIT:
         raise InputError(f"the variants need {len(by_runner)} runners", f"GitHub's limit is {GITHUB_JOB_LIMIT} jobs.")
     size = 1

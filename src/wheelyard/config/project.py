@@ -96,13 +96,17 @@ class Project:
             or identity.name_in_setup_py(self.text_of("setup.py"))
             or identity.name_in_setup_cfg(self.text_of("setup.cfg"))
         )
-        return re.sub(r"[^a-z0-9]+", "-", (name or "").lower()).strip("-") or None
+        return slug(name or "") or None
 
     @property
     def name(self) -> str:
         """The same in every clone, whatever its folder is called."""
-        inside = re.sub(r"[^a-z0-9]+", "-", self.root.relative_to(self.repository).as_posix().lower()).strip("-")
+        inside = slug(self.root.relative_to(self.repository).as_posix())
         return self.stated_name or inside or "project"
+
+    @property
+    def backend(self) -> str:
+        return str(self.table("build-system").get("build-backend", "setuptools"))
 
     @cached_property
     def repository(self) -> Path:
@@ -120,3 +124,7 @@ def _tool_table(document: dict[str, Any]) -> Any:
     return (
         next((t for name, t in tools.items() if name.lower() == "wheelyard"), None) if isinstance(tools, dict) else None
     )
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")

@@ -100,3 +100,9 @@ def _checkout_of(project: Path) -> Path | None:
     if top is None or not shutil.which("git"):
         return None
     return top if top == project or git(project, "ls-files", "--", *BUILD_FILES) else None
+
+
+def index_entries(folder: Path) -> dict[str, tuple[str, str]]:
+    """The mode and the object of each entry in git's index."""
+    entries = (entry.partition("\t") for entry in git(folder, "ls-files", "--stage", "-z").split("\0") if entry)
+    return {name: (facts.split()[0], facts.split()[1]) for facts, _, name in entries}

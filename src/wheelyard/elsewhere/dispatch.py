@@ -106,7 +106,7 @@ class _Containers:
         config, names = self._project.config, [variant.name for variant in variants]
         # An axis that the config leaves open is the container's own.
         if image and not config.python:
-            names = [f"*-{name.partition('-')[2]}" for name in names]
+            names = [f"*-{variant.family}" for variant in variants]
         if image and not config.platforms:
             names = [f"{name.rpartition('-')[0]}-*" for name in names]
         left = self._deadline and self._deadline - time.monotonic()

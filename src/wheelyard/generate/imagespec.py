@@ -11,7 +11,7 @@ from wheelyard.catalog.accelerator import CPU, Accelerator
 from wheelyard.catalog.components import Recipe, System, known_components
 from wheelyard.catalog.releases import numbers, series_of
 from wheelyard.config.model import ImageSettings
-from wheelyard.config.project import Project
+from wheelyard.config.project import Project, slug
 from wheelyard.errors import InputError, suggest
 from wheelyard.generate.imagename import is_pytorch_name, parse_image_name
 from wheelyard.matrix.axes import Platform, Python
@@ -47,7 +47,7 @@ class Image(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def slug(self) -> str:
-        return re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")
+        return slug(self.name)
 
     @property
     def platform(self) -> str:

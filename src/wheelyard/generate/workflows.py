@@ -31,8 +31,8 @@ def generate_workflows(
         name: workflow_path(loaded, suffix)
         for name, suffix in (("wheels", ""), ("promote", "-promote"), ("images", "-images"))
     }
-    has_images = bool(ci.registry and project_images(loaded, variants))
-    wanted = {"wheels": True, "promote": bool(ci.index), "images": has_images}
+    machines = sorted({i.machine for i in project_images(loaded, variants).values()}) if ci.registry else []
+    wanted = {"wheels": True, "promote": bool(ci.index), "images": bool(machines)}
     values = {
         "ci": ci,
         "name": loaded.name,
@@ -50,7 +50,7 @@ def generate_workflows(
         "registry": ci.registry.partition("/")[0],
         "torch_index": loaded.config.torch_index,
         "max_size": loaded.config.check.max_size,
-        "image_runners": _image_runners(loaded, variants) if has_images else [],
+        "image_runners": _image_runners(loaded, machines),
         "docker_folder": (loaded.root / "docker").relative_to(root).as_posix(),
     }
     bodies = {path: render(f"{name}.yml.j2", **values) for name, path in paths.items() if wanted[name]}
@@ -91,8 +91,7 @@ def _places(project: Project, config: Path | str | None) -> dict[str, str]:
     return {"PROJECT": inside(project.root)} | ({"CONFIG": inside(Path(config).resolve())} if config else {})
 
 
-def _image_runners(project: Project, variants: list[Variant]) -> list[dict[str, str]]:
-    machines = sorted({image.machine for image in project_images(project, variants).values()})
+def _image_runners(project: Project, machines: list[str]) -> list[dict[str, str]]:
     return [{"machine": m, "runner": project.catalog.platforms[f"linux-{m}"].runner} for m in machines]
 
 

@@ -47,9 +47,10 @@ def install_lines(folder: Path | str, url: str) -> list[str]:
     lines: dict[str, None] = {}
     for channel, current in existing_index(folder)[1].channels.items():
         for project, summary in current.projects.items():
+            is_self_contained = current.is_self_contained(project)
             for accelerator, _, _, _, version in summary.cells:
                 folder_name = accelerator.strip(ANY) or "cpu"
-                is_whole = folder_name in current.resolved or current.is_self_contained(project)
+                is_whole = folder_name in current.resolved or is_self_contained
                 flag = "--index-url" if is_whole else "--extra-index-url"
                 lines[f"pip install {project}=={version} {flag} {url}/{channel}/{folder_name}/"] = None
     return list(lines)

@@ -10,14 +10,10 @@ from wheelyard.config.project import Project
 from wheelyard.matrix.axes import Python
 
 _MACHINES = ("x86_64", "aarch64", "s390x")
+_IMAGE_KEYS = tuple(f"manylinux-{machine}-image" for machine in _MACHINES)
 _CARRIED_OVER = (
     *("linux", "build", "skip", "archs", "environment", "before-build", "config-settings"),
-    *(
-        "test-requires",
-        "test-command",
-        "repair-wheel-command",
-        *(f"manylinux-{machine}-image" for machine in _MACHINES),
-    ),
+    *("test-requires", "test-command", "repair-wheel-command", *_IMAGE_KEYS),
 )
 _OLD_FLOORS = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
@@ -75,7 +71,7 @@ class Cibuildwheel:
     def _floor(self) -> str:
         """The newest level that runs wherever the wheels of each image did."""
         floors = []
-        for key in filter(self._table.get, (f"manylinux-{machine}-image" for machine in _MACHINES)):
+        for key in filter(self._table.get, _IMAGE_KEYS):
             match = re.search(r"manylinux_?2_(\d+)|manylinux(?:2014|2010|1)", str(self._table[key]))
             minor = int(match[1] or _OLD_FLOORS[match[0]]) if match else 0
             floors += [max((floor for floor in self._floors if floor <= minor), default=self._floors[0])] * bool(match)

@@ -83,8 +83,7 @@ def _choose(project: Project) -> tuple[dict[str, Any], dict[str, str], list[str]
         values["abi3"] = str(floor)
     values["manylinux"] = "2_28"
     values |= theirs.settings()
-    backend = project.table("build-system").get("build-backend", "setuptools")
-    return values, comments, [f"the backend is {backend}", *theirs.notes]
+    return values, comments, [f"the backend is {project.backend}", *theirs.notes]
 
 
 def _render(values: dict[str, Any], comments: dict[str, str]) -> str:

@@ -49,6 +49,11 @@ class Variant(Cell, frozen=True, kw_only=True):
     settings: Settings = Settings()
 
     @property
+    def family(self) -> str:
+        """Its name without the Python. The variants of one family share compiled objects."""
+        return self.name.partition("-")[2]
+
+    @property
     def manylinux(self) -> str:
         return self.settings.manylinux if self.platform.system == "linux" else ""
 

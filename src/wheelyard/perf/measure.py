@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelyard import process
 from wheelyard.ci.repository import check_out
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
+from wheelyard.config.sources import git, index_entries
 from wheelyard.errors import FaultError, InputError, suggest
 from wheelyard.files import scratch_dir
 from wheelyard.perf.baselines import Baselines
@@ -101,11 +101,11 @@ def _fill_submodules(original: Path, clone: Path) -> None:
         return
     listed = git(clone, "config", "--file=.gitmodules", "--list", "-z")
     names = {path: name for name, path in re.findall(r"submodule\.([^\n]+)\.path\n([^\0]+)", listed)}
-    for line in git(clone, "ls-files", "--stage", "-z").split("\0"):
-        if line.startswith("160000 ") and (path := line.partition("\t")[2]) in names:
+    for path, (mode, commit) in index_entries(clone).items():
+        if mode == "160000" and path in names:
             kept = original / git(original, "rev-parse", "--git-path", f"modules/{names[path]}").strip()
             if source := next((p for p in (kept, original / path / ".git") if p.is_dir()), None):
-                check_out(source, line.split()[1], clone / path)
+                check_out(source, commit, clone / path)
                 _fill_submodules(source, clone / path)
 
 

@@ -11,7 +11,7 @@ from wheelyard.ci.pins import read_pins, verified, write_pin
 from wheelyard.ci.testlists import parse_disabled_tests
 from wheelyard.config.change import set_keys
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
+from wheelyard.config.sources import index_entries
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write
 from wheelyard.generate.workflows import workflow_path
@@ -28,8 +28,7 @@ class Changes:
     def __init__(self, project: Project, original: Project, config: Path | None, version: str) -> None:
         self._project, self._original, self._config, self._version = project, original, config, version
         self._top, self._branch = project.repository, f"release/{version}"
-        entries = (entry.partition("\t") for entry in git(self._top, "ls-files", "--stage", "-z").split("\0"))
-        self._files = [name for mode, _, name in entries if mode.startswith("100")]
+        self._files = [name for name, (mode, _) in index_entries(self._top).items() if mode.startswith("100")]
         self.warnings: list[str] = []
         self.created: list[Path] = []
 

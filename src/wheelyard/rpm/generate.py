@@ -60,8 +60,9 @@ def generate_rpm(
         earlier = [*spec.parent.glob("*.patch"), *spec.parent.glob("*.spec")]
         files, changes = list(bodies), plan_changes("rpm", bodies, earlier, check=check, force=force)
     listed = spec.with_name("sources")
-    sums, unseen = _sums(listed, names, places)
-    if sums and sums != (known := sources.read_sums(listed)):
+    known = sources.read_sums(listed)
+    sums, unseen = _sums(known, names, places)
+    if sums and sums != known:
         changes[listed] = (sources.render_sums(known), sources.render_sums(sums))
     if unseen and ((check and sums) or (settings.spec and not sums.keys() >= set(unseen))):
         raise InputError(f"{unseen[0]} is not at hand, so its sum cannot be {'verified' if check else 'taken'}", _HOW)
@@ -100,9 +101,9 @@ def _facts(project: Project, archive: Path | None) -> ProjectFacts:
         return ProjectFacts.of_metadata(Headers(info.read() if info else b""))
 
 
-def _sums(listed: Path, names: list[str], places: list[Path]) -> tuple[dict[str, str], list[str]]:
+def _sums(known: dict[str, str], names: list[str], places: list[Path]) -> tuple[dict[str, str], list[str]]:
     """An archive that is not at hand keeps the sum that it has. Also returns the names of those."""
-    known, sums, unseen = sources.read_sums(listed), {}, []
+    sums, unseen = {}, []
     for name in (name for name in names if name in known or _ARCHIVE.search(name)):
         if not (digest := sources.measure(name, places)):
             unseen.append(name)

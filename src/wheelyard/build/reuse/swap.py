@@ -133,8 +133,7 @@ class _Folders:
         raise NeedsBackend(f"{name} is new, and only the backend can say whether it is packed")
 
     def _is_plain(self, folder: str, name: str = "") -> bool:
-        project = self._job.project
-        backend = str(project.table("build-system").get("build-backend", "setuptools"))
+        project, backend = self._job.project, self._job.project.backend
         is_customised = bool(
             re.search(r"build_py|py.modules|install_lib", project.text_of("setup.py") + project.text_of("setup.cfg"))
         )
