@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 import wheelyard
+from wheelyard import process
 from wheelyard.cli import terminal
 from wheelyard.cli.main import COMMANDS
+
+from support.processes import is_running, wait_for
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -57,3 +60,18 @@ def test_bash_completes_commands_and_flags(cli, words, offered):
     assert subprocess.run(["bash"], input=f"{script}\n{ask}", capture_output=True, text=True).stdout.split() == [
         offered
     ]
+
+
+def test_stopping_reaches_what_a_child_started_in_a_group_of_its_own():
+    """As under buildah's chroot isolation, the one between dies without passing the signal on."""
+    script = (
+        "import subprocess; p = subprocess.Popen(['sleep', '4243'], process_group=0); print('up', flush=True); p.wait()"
+    )
+
+    def interrupt(line):
+        if line == "up":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        process.run([sys.executable, "-c", script], log=interrupt)
+    wait_for(lambda: not is_running("sleep 4243"), 5)

@@ -135,10 +135,24 @@ def _follow(child: subprocess.Popen[str], log: Callable[[str], None], mask: Call
 
 
 def _terminate(child: subprocess.Popen[str]) -> None:
-    with suppress(ProcessLookupError):
-        if sys.platform != "win32":
-            # SIGTERM, because ninja must get the chance to stop jobs that have groups of their own.
-            os.killpg(child.pid, signal.SIGTERM)
-        else:
+    if sys.platform != "win32":
+        # SIGTERM, because ninja must get the chance to stop its jobs. Not all do: buildah kills its command outright.
+        for group in dict.fromkeys([child.pid, *_groups_below(child.pid)]):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGTERM)
+    else:
+        with suppress(ProcessLookupError):
             subprocess.run(["taskkill", "/T", "/F", "/PID", str(child.pid)], capture_output=True, check=False)
             child.kill()
+
+
+def _groups_below(pid: int) -> list[int]:
+    """The process groups of its descendants. Only Linux lists those."""
+    groups: list[int] = []
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for listed in Path(f"/proc/{pid}/task").glob("*/children"):
+                for child in map(int, listed.read_text().split()):
+                    with suppress(ProcessLookupError):
+                        groups += [os.getpgid(child), *_groups_below(child)]
+    return groups
