@@ -122,16 +122,21 @@ def compare(kind: str, kernels: int) -> None:
         subprocess.run(
             ["wheelyard", "build", folder / "warm-up", "-w", folder / "out"], check=True, capture_output=True
         )
-        for name in ("ccache", "wheels"):
+        for name in ("ccache", "headers", "wheels"):
             shutil.rmtree(cache_dir(name))
         commands = {
             "uv and auditwheel": loop(folder / "theirs", folder),
             "wheelyard": ["wheelyard", "build", folder / "ours", "-w", folder / "wheels"],
         }
         report(f"{kind}, {kernels} kernel files: cold", race(commands, 1), "uv and auditwheel")
-        for name in ("theirs", "ours"):
-            (folder / name / "kernels/__init__.py").write_text("from kernels import _C\n\nCHANGED = True\n")
-        report(f"{kind}: after a change to a Python file", race(commands, 1), "uv and auditwheel")
+        commands["wheelyard --reuse"] = [*commands["wheelyard"], "--reuse"]
+
+        def edit(name: str) -> None:
+            module = folder / ("ours" if "wheelyard" in name else "theirs") / "kernels/__init__.py"
+            module.write_text(f"{module.read_text()}# {name}\n")
+
+        timings = race({name: commands.pop(name) for name in ["uv and auditwheel"]}, 1, edit) | race(commands, 3, edit)
+        report(f"{kind}: after a change to a Python file", timings, "uv and auditwheel")
 
 
 if __name__ == "__main__":

@@ -133,14 +133,15 @@ def init(size: int) -> Commands:
 @case(*FILE_SIZES)
 def build_cold(size: int) -> Commands:
     inputs.project(HERE, size)
-    call = "w.build_wheels('project', 'out', w.BuildOptions(reuse=False))"
-    return ours("build project -w out --no-reuse", call, **{"uv, auditwheel": sh(LOOP)})
+    call = "w.build_wheels('project', 'out')"
+    return ours("build project -w out", call, **{"uv, auditwheel": sh(LOOP)})
 
 
 @case(*FILE_SIZES)
 def build_after_an_edit(size: int) -> Commands:
     run("wheelyard", "build", inputs.project(HERE, size))
-    commands = ours("build project -w out", "w.build_wheels('project', 'out')", **{"uv, auditwheel": sh(LOOP)})
+    call = "w.build_wheels('project', 'out', w.BuildOptions(reuse=True))"
+    commands = ours("build project -w out --reuse", call, **{"uv, auditwheel": sh(LOOP)})
     return after("echo >>project/demo/m0.py", commands)
 
 

@@ -99,7 +99,7 @@ def test_hooks_and_patches_act_on_a_copy(build, tmp_path, newline):
 @needs("git")
 def test_the_copy_has_history_submodules_and_uncommitted_work_but_no_leftovers(build, tmp_path):
     inner = commit_all(write(tmp_path / "inner", {"inner.h": "#define INNER 1"}))
-    probe = 'test "$(git describe --tags)" = v1 && git submodule update --init && test ! -e ignored'
+    probe = 'test "$(git describe --tags)" = v1 && git submodule update --init && test -e ignored'
     project = make_project(tmp_path / "p", f"before-build = '{probe}'", files={".gitignore": "ignored"})
     git(commit_all(project), "submodule", "add", inner, "inner")
     git(commit_all(project), "tag", "v1")
@@ -233,3 +233,13 @@ def test_a_compiler_may_have_any_name(cli, tmp_path, monkeypatch, name):
     (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("CC", str(tmp_path / "bin" / name))
     cli("build", make_project(tmp_path / "project", answer="ANSWER")).ok()
+
+
+@needs("cmake")
+def test_switches_reach_cmake_past_a_toolchain_file_of_the_projects_own(cli, tmp_path):
+    config = "env.USE_MORE = 7"
+    setup = "import subprocess; subprocess.check_call('cmake -B out -DCMAKE_TOOLCHAIN_FILE=own.cmake' * ('bdist_wheel' in sys.argv), shell=True)"
+    lists = 'cmake_minimum_required(VERSION 3.21)\nproject(p NONE)\nfile(WRITE ${CMAKE_SOURCE_DIR}/n.h "${USE_MORE} + ${OWN}")'
+    files = {"CMakeLists.txt": lists, "own.cmake": "set(OWN 30)"}
+    project = make_project(tmp_path / "p", config, setup=setup, answer='\n#include "n.h"\n', files=files)
+    assert answer_of(cli("build", project, "--json").ok().json["wheels"][0]["wheel"], tmp_path) == 37

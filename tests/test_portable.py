@@ -182,7 +182,7 @@ def test_cuda_needs_no_host_toolkit_and_its_cache_sees_every_pass(cli, tmp_path,
         {"8.0": "native", "9.0": "native"},
         True,
     )
-    assert cli("build", project, "--json", "--no-reuse").ok().json["wheels"][0]["cache"] == {"hits": 2, "misses": 0}
+    assert cli("build", project, "--json").ok().json["wheels"][0]["cache"] == {"hits": 2, "misses": 0}
     monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DNEW_{uuid.uuid4().hex}")
     assert cli("build", project, "--json").ok().json["wheels"][0]["cache"]["hits"] == 0
 
@@ -203,3 +203,37 @@ def test_the_torch_example_with_real_torch(cli, tmp_path):
     assert second["cache"]["hits"] >= 1  # The kernel; the other source includes Python.h.
     assert requirements_of(Path(built["wheel"])) == ["torch==2.14.1"]
     assert (built["smoke"]["glibc"], built["check"]["findings"], built["size"] < 5_000_000) == ("2.28", [], True)
+
+
+PNG = {"prelude": "#include <png.h>", "answer": "png_access_version_number() == PNG_LIBPNG_VER_NUMBER"}
+
+
+def test_every_way_of_finding_a_library_finds_condas_and_its_licence_ships(cli, tmp_path):
+    ways = [
+        "test $(libpng-config --prefix) = $CONDA_PREFIX",
+        "pkg-config --cflags libpng | grep $CONDA_PREFIX",
+        "cmake -S probe -B probe/out | grep PNG=$CONDA_PREFIX/.*,SQLITE=SQLITE-NOTFOUND",
+    ]
+    probe = """cmake_minimum_required(VERSION 3.21)
+project(probe C)
+find_package(PNG REQUIRED)
+find_path(SQLITE NAMES sqlite3.h ffi.h expat.h)
+message(STATUS "PNG=${PNG_LIBRARY},SQLITE=${SQLITE}")"""
+    config = f"manylinux = '2_28'\nconda-packages = 'libpng'\nbefore-build = {ways}\nsmoke = \"python -c 'import demo; assert demo.answer()'\""
+    project = make_project(
+        tmp_path / "p", config, extension="libraries=['png']", files={"probe/CMakeLists.txt": probe}, **PNG
+    )
+    [built] = cli("build", project, "--json").ok().json["wheels"]
+    members = members_of(built["wheel"])
+    assert b"PNG Reference Library" in members["demo-1.2.0.dist-info/licenses/vendored/libpng/LICENSE"]
+    assert b"pkg:conda/libpng@" in members["demo-1.2.0.dist-info/sboms/wheelyard.cdx.json"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"prelude": '#include "/usr/include/linux/version.h"'}, {"extension": "include_dirs=['/usr/include']"}],
+)
+@pytest.mark.parametrize("cache", ["true", "false"])
+def test_a_compile_that_reads_the_hosts_headers_fails(cli, tmp_path, options, cache):
+    project = make_project(tmp_path / "p", f"manylinux = '2_28'\ncompiler-cache = {cache}", **options)
+    cli("build", project).fails(1, "this machine's own headers (/usr/include", "conda-packages")

@@ -165,3 +165,21 @@ def test_each_project_of_one_repository_is_cut(cli, repo):
     for project in (".", "sub"):
         assert cli("release", "cut", "1.2", project, "--json").ok().json["commit"]
     assert 'channel = "test"' in git(repo, "show", "release/1.2:sub/pyproject.toml")
+
+
+def test_an_ignored_file_is_not_overwritten(cli, repo):
+    pin = repo / ".github/ci_commit_pins/xla.txt"
+    git(repo, "rm", "--cached", "--quiet", pin)
+    git(commit_all(write(repo, {".gitignore": "xla.txt\n"})), "checkout", "--quiet", "-b", "release/1.2")
+    cli("release", "cut", "1.2").fails(2, "xla.txt")
+    assert pin.read_text() == "a" * 40
+
+
+def test_a_linked_pyproject_stays_a_link(cli, repo):
+    (repo / "pyproject.toml").rename(repo / "real.toml")
+    (repo / "pyproject.toml").symlink_to("real.toml")
+    real = repo / "real.toml"
+    real.write_text(real.read_text().replace('["pyproject.toml", "**/*.sh"]', '"**/*.sh"'))
+    commit_all(repo)
+    cli("release", "cut", "1.2", "--bump").ok()
+    assert (repo / "pyproject.toml").is_symlink() and 'version = "1.3.0"' in real.read_text()

@@ -55,14 +55,15 @@ def contents(wheel):
 def build(cli, tmp_path):
     def run(project, *flags, how, why=""):
         shutil.rmtree(tmp_path / "wheelhouse", ignore_errors=True)
-        outcome = cli("build", project, "--json", *flags).ok()
+        outcome = cli("build", project, "--json", "--reuse", *flags).ok()
         [built] = outcome.json["wheels"]
         assert (built["how"], why in outcome.err) == (how, True), outcome.err
         wheel = Path(built["wheel"])
         assert_valid(wheel)
         run.cache, run.contents = built["cache"], contents(wheel)
         if how != "built":
-            [clean] = cli("build", project, "--json", "--no-reuse", "-w", "clean", *flags).ok().json["wheels"]
+            assert outcome.err.count("taking on trust") == 1
+            [clean] = cli("build", project, "--json", "-w", "clean", *flags, "--no-reuse").ok().json["wheels"]
             assert (wheel.name, run.contents) == (Path(clean["wheel"]).name, contents(Path(clean["wheel"])))
         return wheel
 
@@ -96,7 +97,9 @@ def test_python_files_and_docs_are_swapped_and_equal_a_clean_build(build, projec
     build(project, how="edited")
     assert build.contents["demo-1.2.0.dist-info/METADATA"].endswith(b"\n\nTwo\n")
     assert ".dev" in build(project, "--channel", "nightly", "--build-tag", "2", how="reused").name
-    build(project, "--channel", "release", how="built")
+    for channel in ("test", "release"):
+        build(project, "--channel", channel, how="built", why="always runs the backend")
+        assert not any(name.endswith("reuse.json") for name in members_of(next(Path("wheelhouse").iterdir())))
 
 
 @pytest.mark.parametrize(
@@ -121,6 +124,7 @@ def test_other_changes_go_through_the_backend(build, project, change, why):
         ("before-build = 'cat demo/a.py'", ""),
         ("before-build = 'mv demo/a.py demo/moved.py'", ""),
         ("rebuild-on = 'demo/**/a.py'", ""),
+        ("rebuild-on = './demo/a.py'", ""),
     ],
 )
 def test_a_python_file_that_feeds_the_build_is_not_swapped(build, tmp_path, config, setup):
@@ -137,26 +141,38 @@ def test_a_folder_that_the_build_lists(build, tmp_path):
     build(project, how="built", why="demo/a.py was deleted")
 
 
-def test_variables_and_files_outside_the_project(build, tmp_path, monkeypatch):
-    outside = write(tmp_path / "sdk", {"sdk.h": "#define SDK 1"})
-    project = make_project(
-        tmp_path / "p",
-        setup="os.getenv('DEMO_FAST')",
-        prelude='#include "sdk.h"',
-        answer="SDK",
-        extension=f"include_dirs=['{outside}']",
-    )
+def test_only_those_who_ask_get_an_earlier_wheel(cli, tmp_path):
+    def how(project, *flags):
+        return cli("build", project, "--json", *flags).ok().json["wheels"][0]["how"]
+
+    plain, configured = make_project(tmp_path / "plain"), make_project(tmp_path / "configured", "reuse = true")
+    assert [how(plain), how(plain), how(plain, "--reuse-from", "wheelhouse")] == ["built", "built", "reused"]
+    assert [how(configured), how(configured), how(configured, "--no-reuse")] == ["built", "reused", "built"]
+
+
+@needs("git")
+def test_one_project_of_a_repository_never_serves_another(build, tmp_path):
+    for name in ("alpha", "beta"):
+        pyproject = make_project(tmp_path / "repo" / name) / "pyproject.toml"
+        pyproject.write_text(pyproject.read_text().replace('name = "demo"', f'name = "{name}"'))
+    commit_all(tmp_path / "repo")
+    shutil.copytree(build("repo/alpha", how="built").parent, "artifact")
+    assert build("repo/beta", "--reuse-from", "artifact", how="built").name.startswith("beta-")
+
+
+def test_the_config_a_compilers_variable_and_a_neighbour_count_and_the_wheel_names_none(build, tmp_path, monkeypatch):
+    write(tmp_path / "sdk", {"sdk.h": "#define SDK 1"})
+    options = {"prelude": '#include "sdk.h"', "answer": "SDK", "extension": "include_dirs=['../sdk']"}
+    project = make_project(tmp_path / "p", "env.PAD_TOKEN_ID = 1", **options)
     build(project, how="built")
-    monkeypatch.setenv("UNRELATED", "1")
     monkeypatch.setenv("MY_API_TOKEN", "hunter2")
-    assert not any(
-        b"hunter2" in data or b"MY_API" in data for data in members_of(build(project, how="reused")).values()
-    )
-    for name in ("DEMO_FAST", "CFLAGS"):
-        monkeypatch.setenv(name, "-O1")
-        build(project, how="built", why=f"the variable {name} changed")
-    write(outside, {"sdk.h": "#define SDK 22"})
-    build(project, how="built", why="something outside the project changed")
+    members = members_of(build(project, how="reused"))
+    assert not [name for name, data in members.items() if b"hunter2" in data or bytes(tmp_path) in data]
+    build(make_project(project, "env.PAD_TOKEN_ID = 2", **options), how="built", why="the config changed")
+    monkeypatch.setenv("CFLAGS", "-O1")
+    build(project, how="built", why="a compiler's variable changed")
+    write(tmp_path / "sdk", {"sdk.h": "#define SDK 2"})
+    build(project, how="built", why="a file beside the project changed")
 
 
 @needs("git")
@@ -203,16 +219,3 @@ def test_a_wheel_that_was_edited_by_hand_is_not_reused(build, cli, project, kept
     for place, how in (("changed", "built"), ("tagged", "reused")):
         shutil.rmtree(kept / "cache/wheels")
         build(project, "--reuse-from", place, how=how)
-
-
-def test_the_compiler_cache_hits_across_checkouts_and_sees_a_header_that_hides_another(build, tmp_path):
-    prelude = f'#include "pick.h" /* {tmp_path} */'
-    options = {"prelude": prelude, "answer": "PICK", "extension": "include_dirs=['first', 'second']"}
-    files = {"first/other.h": "", "second/pick.h": "#define PICK 2"}
-    build(make_project(tmp_path / "one", files=files, **options), how="built")
-    before = build.contents
-    build(make_project(tmp_path / "deep/two", files=files, **options), "--no-reuse", how="built")
-    assert build.cache == {"hits": 1, "misses": 0}
-    build(write(tmp_path / "one", {"first/pick.h": "#define PICK 1"}), how="built")
-    [module] = [name for name in before if name.endswith(".so")]
-    assert build.contents[module] != before[module]

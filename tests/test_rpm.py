@@ -254,3 +254,11 @@ def test_a_setup_py_project_takes_its_facts_from_its_archive(cli, tmp_path, tabl
     assert not cli("generate", "rpm").ok().err
     shown = output_of("rpmspec", "-q", "--srpm", "--qf=%{version} %{summary} %{license} %{url}", "rpm/python-old.spec")
     assert shown == "3.1 Bits PSF-2.0 https://example.org"
+
+
+def test_other_lines_of_sources_stay(cli, tmp_path):
+    own = f"SHA512 (test-data-3.tar.gz) = {'c' * 128}\n"
+    files = {"rpm/sources": f"{own}SHA512 (demo-1.1.0.tar.gz) = {'b' * 128}\n", "dist/demo-1.2.0.tar.gz": "x"}
+    cli("generate", "rpm", make_project(tmp_path / "p", files=files)).ok()
+    new = f"SHA512 (demo-1.2.0.tar.gz) = {hashlib.sha512(b'x').hexdigest()}\n"
+    assert (tmp_path / "p/rpm/sources").read_text() == new + own

@@ -170,3 +170,8 @@ build_ext.run = run
     assert child.wait(30) == (1 if flags else 130)
     assert not Path("/proc", (tmp_path / "pid").read_text()).exists()
     assert cli("build", project, "--json").ok().json["wheels"][0]["cache"] == {"hits": 1, "misses": 0}
+
+
+def test_memory_per_job_may_be_a_fraction(tmp_path):
+    [variant] = list_variants(write(tmp_path, {"wheelyard.toml": "memory-per-job = 1.5"})).variants
+    assert Resources(64, 16 * GB).jobs_for(variant) == 9

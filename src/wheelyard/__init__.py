@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from wheelyard.archive.cut import Archived as Archived
     from wheelyard.archive.cut import ArchiveOptions as ArchiveOptions
     from wheelyard.archive.cut import archive_wheels as archive_wheels
+    from wheelyard.build.cache import CacheReport as CacheReport
+    from wheelyard.build.cache import cache_info as cache_info
+    from wheelyard.build.cache import cache_prune as cache_prune
     from wheelyard.build.pipeline import Built as Built
     from wheelyard.build.retest import smoke_wheels as smoke_wheels
     from wheelyard.build.schedule import BuildFailed as BuildFailed
@@ -89,6 +92,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "archive.cut": ("ArchiveOptions", "Archived", "archive_wheels"),
+    "build.cache": ("CacheReport", "cache_info", "cache_prune"),
     "build.pipeline": ("Built",),
     "build.retest": ("smoke_wheels",),
     "build.schedule": ("BuildFailed", "BuildOptions", "build_wheels"),

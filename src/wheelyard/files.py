@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -26,6 +27,29 @@ def cache_dir(*parts: str) -> Path:
     folder = cache_root().joinpath(*parts)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def command_cache_root() -> Path:
+    """Where work folders and toolchains lie: the cache, unless its path would break a makefile or a shell line."""
+    root = cache_root().resolve()
+    if sys.platform == "win32" or all(
+        letter.isascii() and (letter.isalnum() or letter in "/._+-") for letter in str(root)
+    ):
+        return root
+    import hashlib
+
+    parent = Path("/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp").resolve()
+    plain = parent / f"wheelyard-{os.getuid()}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"
+    plain.mkdir(mode=0o700, exist_ok=True)
+    if plain.is_symlink() or plain.stat().st_uid != os.getuid():
+        raise InputError(f"{plain} belongs to another user", "Set WHEELYARD_CACHE_DIR to a path with no space in it.")
+    return plain
+
+
+def command_cache_dir(name: str) -> Path:
+    folder = command_cache_root() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
 
 
 @contextmanager
@@ -60,6 +84,16 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             staged.unlink()
 
 
+def rewrite_file(path: Path, data: bytes) -> None:
+    """Give one of the user's own files new contents. It keeps its mode, and a link to it stays a link."""
+    path = path.resolve()
+    mode = path.stat().st_mode if path.exists() else None
+    with atomic_write(path) as file:
+        file.write(data)
+    if mode is not None:
+        path.chmod(mode)
+
+
 def _open_nameless(folder: Path) -> BinaryIO | None:
     """Where the file system offers one: a file that vanishes even if the process is killed."""
     if hasattr(os, "O_TMPFILE") and Path("/proc/self/fd").is_dir():
@@ -87,6 +121,12 @@ if sys.platform == "win32":
             return os.write(descriptor, data)
 else:
     read_at, write_at = os.pread, os.pwrite
+
+
+def parse_size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(i?)b?", text.strip().lower())):
+        raise InputError(f"{text!r} is not a size", "Write one like 850MB or 2GiB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def source_date() -> int | None:

@@ -1,6 +1,8 @@
 """Runs the backend on a patched copy of the project, in the variant's environment."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -9,10 +11,14 @@ from packaging.version import Version
 from wheelyard import process
 from wheelyard.build import cross
 from wheelyard.build.backend import Backend
-from wheelyard.build.checkout import apply_patches
+from wheelyard.build.cmake import forward_to_cmake, reach_past_own_toolchain_file
+from wheelyard.build.compiler.wrappers import host_headers_refused
 from wheelyard.build.environment import Environment
 from wheelyard.build.job import Job
-from wheelyard.build.variables import build_variables, forward_to_cmake, job_variables
+from wheelyard.build.source.patches import apply_patches
+from wheelyard.build.variables import build_variables, job_variables
+from wheelyard.build.workfolder import bytecode_folder
+from wheelyard.errors import FaultError
 from wheelyard.wheel.name import parse_version
 
 
@@ -45,6 +51,27 @@ class Workshop:
             self._install_startup()
 
     def build(self, jobs: int) -> Path:
+        with self._explaining_failures():
+            return self._build_wheel(jobs)
+
+    def build_sdist(self) -> Path:
+        with self._explaining_failures():
+            self.backend.install_requested_requirements("sdist")
+            return self.backend.build("sdist")
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        job = self._job
+        try:
+            yield
+        except FaultError as error:
+            error.fix = "\n".join(filter(None, [host_headers_refused(job), job.copy.what_is_missing(), error.fix]))
+            raise
+        job.require_complete_copy()
+        if refusal := host_headers_refused(job):
+            job.note(f"the build went on without a compile that failed. {refusal}")
+
+    def _build_wheel(self, jobs: int) -> Path:
         job, variables, backend = self._job, self.variables, self.backend
         threads = variables.get("NVCC_THREADS", "")
         variables |= job_variables(jobs, int(threads) if threads.isdecimal() and int(threads) else 1) | {
@@ -62,13 +89,10 @@ class Workshop:
         for command in job.settings.before_build:
             job.call(f"`before-build` ({command})", process.shell(command), variables, job.project_copy)
         backend.install_requested_requirements()
+        reach_past_own_toolchain_file(variables, job)
         if not own and "BUILD_VERSION" in job.project.text_of("setup.py") and (own := backend.version()):
             self._announce(Version(own))
         return backend.build()
-
-    def build_sdist(self) -> Path:
-        self.backend.install_requested_requirements("sdist")
-        return self.backend.build("sdist")
 
     def _announce(self, own: Version) -> None:
         names = (
@@ -90,7 +114,7 @@ class Workshop:
                 if cc in job.tools.compilers
             }
             config |= {name: self.variables[name] for name in job.tools.compilers} | {"LDFLAGS": ""}
-        own = [f"{path}/" for path in (self.environment.root, folder / "site", folder.parents[1] / "bytecode")]
+        own = [f"{path}/" for path in (self.environment.root, folder / "site", bytecode_folder())]
         settings = {"config": config, "trace": str(folder / "trace"), "source": str(job.source_copy), "own": own}
         (folder / "startup.json").write_bytes(msgspec.json.encode(settings))
         shutil.copyfile(Path(__file__).with_name("startup.py"), self.environment.site / "_wheelyard_startup.py")

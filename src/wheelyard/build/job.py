@@ -1,32 +1,37 @@
 """The place and the log of one variant's build."""
 
 import datetime
-import itertools
 import os
 import re
-import shutil
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
 
-import filelock
 import msgspec
 from packaging.version import Version
 
 from wheelyard import process
 from wheelyard.build.diagnosis import first_error
+from wheelyard.build.source.neighbours import Neighbours
+from wheelyard.build.source.workcopy import WorkCopy
 from wheelyard.build.tools import Tools
+from wheelyard.build.workfolder import JOB_VARIABLE, forget_bytecode, work_folder
 from wheelyard.config.project import Project
 from wheelyard.config.sources import Sources
-from wheelyard.errors import FaultError, InputError
-from wheelyard.files import cache_dir, remove_tree
+from wheelyard.errors import FaultError, InputError, WheelyardError, listing
 from wheelyard.matrix.variant import Channel, Variant
 from wheelyard.progress import Progress
 
 _OFFLINE = re.compile(r"error sending request for url \((\S+)\)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_MOST_STARTS = 10
+Result = TypeVar("Result")
+
+
+class IncompleteCopyError(FaultError):
+    """The build reached for something that its copy lacks, so its result does not count."""
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,6 +39,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 
     project: Project
     sources: Sources
+    neighbours: Neighbours
     wheel_dir: Path
     channel: Channel
     build_tag: str
@@ -52,8 +58,9 @@ class Job:
         self.settings = variant.settings
         self.tools = tools
         self.folder = folder
-        self.source_copy = folder / "source"
-        self.project_copy = self.source_copy / run.sources.project
+        self.copy = WorkCopy(run.sources, run.neighbours, folder)
+        self.source_copy = self.copy.root
+        self.project_copy = self.copy.project
         self.keep_log = False
         self._log = log
 
@@ -73,6 +80,7 @@ class Job:
 
     def try_call(self, command: process.Command, env: Mapping[str, str], cwd: Path | None = None) -> str:
         """For a caller that has its own answer to a failure."""
+        env = {**env, JOB_VARIABLE: str(self.folder)}
         return process.run(command, cwd=cwd or self.folder, env=env, log=self._record, children=self.run.children)
 
     def call(self, what: str, command: process.Command, env: Mapping[str, str], cwd: Path | None = None) -> str:
@@ -94,9 +102,14 @@ class Job:
         self.keep_log = True
         return FaultError(f"{self.variant.name}: {problem}", f"{fix}\nThe whole log is in {self._log.name}".lstrip())
 
-    def forget_bytecode(self, folder: Path) -> None:
-        """Python tells a changed file by its size and its second, and a quick edit can keep both."""
-        shutil.rmtree(bytecode_folder() / folder.relative_to(folder.anchor), ignore_errors=True)
+    def copy_project(self) -> None:
+        for name in ("source", "tmp"):
+            forget_bytecode(self.folder / name)
+        self.copy.make(self.variant.python.tag)
+
+    def require_complete_copy(self) -> None:
+        if self.copy.reached_for():
+            raise IncompleteCopyError(f"{self.variant.name}: the build keeps reaching for more beside the project")
 
     def _record(self, line: str) -> None:
         line = _COLOUR.sub("", line)
@@ -104,9 +117,22 @@ class Job:
         self.run.progress.output(self.variant.name, line)
 
 
-def bytecode_folder() -> Path:
-    """Environments are new each time, at paths that are not; so torch's modules compile only once."""
-    return cache_dir("bytecode")
+def run_job(run: Run, variant: Variant, tools: Tools, work: Callable[[Job], Result]) -> Result:
+    """Do `work` in a new job, and again in a fuller copy if it reached for something beside the project."""
+    starts = 0
+    while True:
+        starts += 1
+        with open_job(run, variant, tools) as job:
+            try:
+                return work(job)
+            except WheelyardError:
+                reached = job.copy.reached_for()
+                if not reached or starts == _MOST_STARTS:
+                    raise
+                job.keep_log = False
+                names = listing(os.path.relpath(path, run.project.root) for path in reached)
+                job.note(f"the build reached for {names}; starting again with a copy of that")
+                run.neighbours.add(reached)
 
 
 @contextmanager
@@ -114,31 +140,16 @@ def open_job(run: Run, variant: Variant, tools: Tools) -> Iterator[Job]:
     run.log_dir.mkdir(parents=True, exist_ok=True)
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     log_path = run.log_dir / f"{run.project.root.name}-{variant.name}-{stamp}.log"
-    with _work_folder(variant) as folder, log_path.open("w", encoding="utf-8", errors="replace", buffering=1) as log:
+    with (
+        work_folder(variant.name) as folder,
+        log_path.open("w", encoding="utf-8", errors="replace", buffering=1) as log,
+    ):
         job = Job(run, variant, tools, folder, log)
         try:
             yield job
         finally:
+            job.copy.close()
             # Windows deletes no file that is open.
             log.close()
             if not job.keep_log:
                 log_path.unlink(missing_ok=True)
-
-
-@contextmanager
-def _work_folder(variant: Variant) -> Iterator[Path]:
-    """In the cache, so that uv can link packages from there and need not copy them."""
-    for number in itertools.count():
-        folder = cache_dir("work").resolve() / f"{variant.name}-{number}"
-        lock = filelock.FileLock(f"{folder}.lock")
-        with suppress(filelock.Timeout):
-            lock.acquire(blocking=False)
-            break
-    try:
-        # A run that was killed may have left it.
-        remove_tree(folder)
-        folder.mkdir()
-        yield folder
-    finally:
-        remove_tree(folder)
-        lock.release()

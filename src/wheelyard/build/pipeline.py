@@ -6,9 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from wheelyard.build.ccache import CacheStats, read_stats
-from wheelyard.build.checkout import copy_project
 from wheelyard.build.compile import Workshop
+from wheelyard.build.compiler.ccache import CacheStats, read_stats
 from wheelyard.build.finish import finish, plan_for, vendor_for
 from wheelyard.build.job import Job
 from wheelyard.build.jobs import Budget
@@ -17,6 +16,7 @@ from wheelyard.build.reuse.watch import Watch
 from wheelyard.build.smoke import SmokeResult, SmokeTest
 from wheelyard.build.verify import verify
 from wheelyard.check.verdict import Verdict
+from wheelyard.errors import listing
 from wheelyard.files import copy_whole
 from wheelyard.linkage.scan import scan
 from wheelyard.wheel.archive import Wheel
@@ -74,18 +74,16 @@ def _build(job: Job, turn: Turn, reuser: Reuser) -> tuple[Path, float]:
     with turn.budget.taking(turn.jobs):
         started = time.monotonic()
         with job.step("Preparing"):
-            copy_project(job)
+            job.copy_project()
             before = reuser.snapshot(job)
             workshop = Workshop(job)
-        with job.step("Building"), Watch(job) as watch:
+        with job.step("Building"), Watch(job, is_on=before is not None) as watch:
             built = workshop.build(turn.jobs)
     turn.compiled.set()
     with turn.budget.taking(1), job.step("Repairing"), Wheel(vendor_for(job, workshop, built)) as wheel:
         contents = scan(wheel).raise_if_unreadable()
         plan, draft = plan_for(job, workshop, wheel, contents), Draft(wheel)
-        vendored = [change.source for change in plan.changes if change.source]
-        is_watched = job.variant.platform.system == "linux"
-        key = (
-            reuser.record(job, draft, contents, before, watch.reads(), workshop.backend, vendored) if is_watched else ""
-        )
+        if ignored := job.copy.ignored_files_in(wheel, contents.digests):
+            job.note(f"the wheel holds files that git ignores: {listing(ignored, 100)}")
+        key = reuser.record(job, draft, contents, before, watch) if before else ""
         return finish(job, workshop, draft, contents, plan, key), time.monotonic() - started

@@ -1,10 +1,12 @@
 """Repeats the smoke test of finished wheels, on a machine other than the one that built them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from wheelyard import manifest
-from wheelyard.build.job import open_job
+from wheelyard.build.cache import using_cache
+from wheelyard.build.job import Job, run_job
 from wheelyard.build.schedule import BuildOptions, start_run
 from wheelyard.build.smoke import SmokeResult, SmokeTest
 from wheelyard.build.tools import Tools
@@ -41,10 +43,15 @@ def smoke_wheels(
     if need_gpu and not find_gpus()[0]:
         raise FaultError("this machine has no GPU", "Check its driver, or the `gpu-runner` that was chosen.")
     run, results = start_run(loaded, Path(wheel_dir), BuildOptions(), progress), {}
-    for path, name in wheels.items():
-        variant = variants[name]
-        python = ask_interpreter(variant.torch_environment or find_python(variant.python, progress))
-        tools = Tools(python=python, compilers={}, toolkit=None, ccache=None)
-        with open_job(run, variant, tools) as job, job.step("Testing"), Wheel(path.absolute()) as wheel:
-            results[path] = SmokeTest(job, wheel).run(scan(wheel).raise_if_unreadable())
+    with using_cache(progress):
+        for path, name in wheels.items():
+            variant = variants[name]
+            python = ask_interpreter(variant.torch_environment or find_python(variant.python, progress))
+            tools = Tools(python=python, compilers={}, toolkit=None, ccache=None)
+            results[path] = run_job(run, variant, tools, partial(_test, path=path))
     return results
+
+
+def _test(job: Job, path: Path) -> SmokeResult:
+    with job.step("Testing"), Wheel(path.absolute()) as wheel:
+        return SmokeTest(job, wheel).run(scan(wheel).raise_if_unreadable())

@@ -1,20 +1,22 @@
 """Builds a project's variants, several at a time within one budget."""
 
 import datetime
-import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from wheelyard import process
-from wheelyard.build import checkout
-from wheelyard.build.job import Run, open_job
+from wheelyard.build.cache import using_cache
+from wheelyard.build.job import Run, run_job
 from wheelyard.build.jobs import Budget, measure_resources
 from wheelyard.build.pipeline import Built, Turn, build_variant
 from wheelyard.build.reuse.reuser import Reuser
+from wheelyard.build.source.neighbours import Neighbours
+from wheelyard.build.source.patches import find_patches
 from wheelyard.build.tools import Tools, can_build_here, gather_tools
 from wheelyard.check.verdict import validate_settings
 from wheelyard.config.project import Project
@@ -59,7 +61,8 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
     jobs: int | None = None
     """Compilers at once, in all variants together. Default: what the cores and the free memory allow."""
     keep_going: bool = False
-    reuse: bool = True
+    reuse: bool | None = None
+    """Whether an earlier wheel may serve. Default: if `reuse_from` or the config's `reuse` is set."""
     reuse_from: Sequence[str] = ()
     """More earlier wheels: files, folders or the URLs of indexes."""
     time_limit: float | None = None
@@ -84,14 +87,17 @@ def build_wheels(
     loaded = Project(project, options.config)
     loaded.require_build_files()
     variants = variants_for_here(loaded, options, progress)
-    return _Schedule(start_run(loaded, Path(wheel_dir), options, progress), variants, options).build_all()
+    with using_cache(progress):
+        return _Schedule(start_run(loaded, Path(wheel_dir), options, progress), variants, options).build_all()
 
 
 def start_run(project: Project, wheel_dir: Path, options: BuildOptions, progress: Progress) -> Run:
     log_dir = Path(options.log_dir or cache_dir("logs")).absolute()
+    sources = Sources(project, (wheel_dir, log_dir))
     return Run(
         project=project,
-        sources=Sources(project.root, (wheel_dir, log_dir, cache_dir())),
+        sources=sources,
+        neighbours=Neighbours(sources),
         wheel_dir=wheel_dir,
         channel=options.channel,
         build_tag=checked_build_tag(options.build_tag),
@@ -116,7 +122,7 @@ def variants_for_here(project: Project, options: BuildOptions, progress: Progres
         progress.note("matrix", warning)
     for variant in here:
         validate_settings(variant.settings.check, str(project.config_file))
-        checkout.find_patches(project, variant.settings.patches)
+        find_patches(project, variant.settings.patches)
     return here
 
 
@@ -125,9 +131,7 @@ class _Schedule:
         self._run, self._variants, self._options = run, variants, options
         self._failures: dict[str, WheelyardError] = {}
         self._built: dict[str, Built] = {}
-        self._reuser = Reuser(
-            run, options.reuse and options.channel != "release" and sys.platform == "linux", options.reuse_from
-        )
+        self._reuser = Reuser(run, options.reuse, options.reuse_from)
         resources = measure_resources()
         self._budget = Budget(options.jobs or min(resources.jobs_for(variant) for variant in variants))
 
@@ -180,8 +184,8 @@ class _Schedule:
         children = self._run.children
         try:
             if not children.stopped:
-                with open_job(self._run, variant, tools) as job:
-                    self._built[variant.name] = build_variant(job, turn, self._reuser)
+                build = partial(build_variant, turn=turn, reuser=self._reuser)
+                self._built[variant.name] = run_job(self._run, variant, tools, build)
         except process.StoppedError:
             pass
         except WheelyardError as error:

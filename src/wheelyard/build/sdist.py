@@ -4,21 +4,23 @@ import gzip
 import os
 import re
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from wheelyard.build.checkout import copy_project
+from wheelyard.build.cache import using_cache
 from wheelyard.build.compile import Workshop
-from wheelyard.build.job import Job, open_job
+from wheelyard.build.job import Job, run_job
 from wheelyard.build.pipeline import Built
 from wheelyard.build.schedule import BuildFailed, BuildOptions, build_wheels, start_run, variants_for_here
 from wheelyard.build.tools import gather_tools
 from wheelyard.config.project import Project
-from wheelyard.config.sources import Sources, git, index_entries
+from wheelyard.config.sources import Sources
 from wheelyard.errors import FaultError, InputError
 from wheelyard.files import atomic_write, copy_whole, scratch_dir, source_date
 from wheelyard.progress import SILENT, Progress
+from wheelyard.support.git import git, index_entries
 from wheelyard.tarballs import unpack_tar
 
 # A day into 1980, the first year that a wheel made from it can hold.
@@ -40,13 +42,9 @@ def build_sdist(
     loaded.require_build_files()
     variant, run = variants_for_here(loaded, options, SILENT)[0], start_run(loaded, Path(wheel_dir), options, progress)
     tracked = _tracked_files(run.sources)
-    with scratch_dir() as scratch:
-        with (
-            open_job(run, variant, gather_tools(loaded, variant, run.sources, progress)) as job,
-            job.step("Packing the sources"),
-        ):
-            copy_project(job)
-            archive = _normalised(job, Workshop(job, patched=False).build_sdist(), tracked, scratch)
+    with using_cache(progress), scratch_dir() as scratch:
+        tools = gather_tools(loaded, variant, run.sources, progress)
+        archive = run_job(run, variant, tools, partial(_pack, tracked=tracked, folder=scratch))
         unpack_tar(archive, scratch)
         config = loaded.config_file.resolve() if loaded.config_file.is_file() else None
         try:
@@ -61,10 +59,19 @@ def build_sdist(
         return copy_whole(archive, Path(wheel_dir, archive.name)), built
 
 
+def _pack(job: Job, tracked: list[str], folder: Path) -> Path:
+    with job.step("Packing the sources"):
+        job.copy_project()
+        return _normalised(job, Workshop(job, patched=False).build_sdist(), tracked, folder)
+
+
 def _tracked_files(sources: Sources) -> list[str]:
     """Relative to the project, with those of submodules, and without those marked `export-ignore`."""
     prefix, found = f"{sources.project.as_posix()}/".removeprefix("./"), []
-    for checkout in sources.checkouts:
+    submodules = set()
+    for checkout in sources.listing.checkouts:
+        if checkout.parts and checkout.as_posix() not in submodules:
+            continue
         folder, inside = sources.root / checkout, f"{checkout.as_posix()}/".removeprefix("./")
         entries = index_entries(folder)
         for name, (mode, _) in entries.items():
@@ -72,9 +79,10 @@ def _tracked_files(sources: Sources) -> list[str]:
                 raise InputError(
                     f"the submodule {inside}{name} is not checked out", "Run `git submodule update --init --recursive`."
                 )
+        submodules |= {inside + name for name, (mode, _) in entries.items() if mode == "160000"}
         ignored = _export_ignored(folder, list(entries))
         found += [inside + name for name in entries if name not in ignored]
-    return [name.removeprefix(prefix) for name in set(found) & set(sources.files) if name.startswith(prefix)]
+    return [name.removeprefix(prefix) for name in set(found) & set(sources.listing.files) if name.startswith(prefix)]
 
 
 def _export_ignored(folder: Path, names: list[str]) -> set[str]:

@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 
 from wheelyard import process
-from wheelyard.build.checkout import apply_patches, copy_project
 from wheelyard.build.environment import Environment
 from wheelyard.build.job import Job
 from wheelyard.build.oldsystem import on_oldest_system
+from wheelyard.build.source.patches import apply_patches
+from wheelyard.build.workfolder import forget_bytecode
 from wheelyard.catalog.libraries import known_libraries
 from wheelyard.doctor.machine import find_gpus
 from wheelyard.linkage.installed import Installed, install_path
@@ -71,7 +72,7 @@ class SmokeTest:
         job, environment, wheel = self._job, self.environment, self._wheel
         environment.install_wheel(wheel.path)
         for top in {name.partition("/")[0] for name in wheel.members if name.endswith(".py")}:
-            job.forget_bytecode(environment.site / top if top in wheel.top_folders else environment.site)
+            forget_bytecode(environment.site / top if top in wheel.top_folders else environment.site)
         installed = Installed.of(wheel, contents.binaries, environment.site.as_posix())
         trees = {
             installed.members[t.root.path]: t
@@ -159,7 +160,7 @@ class SmokeTest:
     def _run_commands(self, commands: list[str]) -> None:
         job = self._job
         if not job.source_copy.exists() and any("{project}" in command for command in commands):
-            copy_project(job)
+            job.copy_project()
             apply_patches(job)
         if job.settings.test_requires:
             self.environment.install("`test-requires`", job.settings.test_requires)

@@ -29,7 +29,7 @@ def start(settings_file: str) -> None:
 
 
 def _trace(log_file: str, source: str, own: list[str]) -> None:
-    """Logs each file or folder that is opened, by a backend's packing code (P), the project (R) or a tool (T)."""
+    """Logs each file or folder that is opened, by a backend's packing code (P) or by other code (T)."""
     log = os.open(log_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     identity = os.fstat(log).st_ino
     library, not_traced = os.path.dirname(os.__file__), (*own, sys.base_prefix + "/lib/python", "/proc/", "/dev/")  # noqa: PTH120
@@ -45,7 +45,7 @@ def _trace(log_file: str, source: str, own: list[str]) -> None:
             frame = frame.f_back
         caller = frame.f_code.co_filename
         is_project = caller.startswith(source) or not caller.startswith("/")
-        kind = "R" if is_project else "P" if packer.search(caller) else "T"
+        kind = "P" if packer.search(caller) and not is_project else "T"
         # A daemonising child closes every descriptor, and another file may then get this one.
         if os.fstat(log).st_ino == identity:
             os.write(log, os.fsencode(f"{kind}{path}\0"))

@@ -1,5 +1,6 @@
 """Finds or fetches all that a variant is built with, before anything is compiled."""
 
+import os
 import re
 import shlex
 import shutil
@@ -11,7 +12,7 @@ import msgspec
 
 from wheelyard import process
 from wheelyard.build import systems
-from wheelyard.build.ccache import find_ccache
+from wheelyard.build.compiler.ccache import find_ccache
 from wheelyard.build.toolkits import Toolkit, find_toolkit
 from wheelyard.catalog.releases import Floor
 from wheelyard.config.project import Project
@@ -22,8 +23,9 @@ from wheelyard.matrix.axes import Platform
 from wheelyard.matrix.values import manylinux_floor
 from wheelyard.matrix.variant import Variant
 from wheelyard.progress import Progress
-from wheelyard.provision.conda import conda_prefix, installed_builds
+from wheelyard.provision.conda import installed_builds
 from wheelyard.provision.gcc import Gcc, fetch_gcc
+from wheelyard.provision.libraries import fetch_libraries
 from wheelyard.provision.pythons import fetch_python, find_python
 from wheelyard.provision.uv import inherited_variables
 
@@ -34,11 +36,19 @@ _LANGUAGES = {
 }
 
 
+class CompilerTraits(msgspec.Struct, frozen=True):
+    maps_paths: bool
+    """Whether it knows `-ffile-prefix-map`."""
+    assembler: str
+    """The version of the one that it calls."""
+
+
 class Tools(msgspec.Struct, frozen=True, kw_only=True):
     python: Interpreter
     """Runs the backend."""
     compilers: dict[str, list[str]]
     """The commands for CC and CXX."""
+    traits: dict[str, CompilerTraits] = {}
     toolkit: Toolkit | None
     ccache: Path | None
     floor: Floor | None = None
@@ -85,7 +95,7 @@ def gather_tools(project: Project, variant: Variant, sources: Sources, progress:
         compilers = {name: [str(gcc.tools / file), *floor.flags] for name, file in (("CC", "gcc"), ("CXX", "g++"))}
     glibc = floor.sysroot if floor else "2.28"
     if settings.conda_packages:
-        libraries = conda_prefix("libraries", settings.conda_packages, machine, progress, glibc=glibc)
+        libraries = fetch_libraries(settings.conda_packages, machine, progress, glibc)
     python = ask_interpreter(
         variant.torch_environment
         or (
@@ -102,6 +112,7 @@ def gather_tools(project: Project, variant: Variant, sources: Sources, progress:
     return Tools(
         python=python,
         compilers=compilers,
+        traits=_traits(compilers),
         toolkit=toolkit,
         ccache=find_ccache(variant.name, progress) if settings.compiler_cache and compilers else None,
         floor=floor,
@@ -125,7 +136,15 @@ def _systems_own_tools(
         versions = {"msvc": version} if (version := {**variables, **added}.get("VCTOOLSVERSION")) else {}
     versions |= _versions(compilers, python, toolkit)
     ccache = find_ccache(variant.name, progress) if variant.settings.compiler_cache and compilers else None
-    return Tools(python=python, compilers=compilers, toolkit=toolkit, ccache=ccache, variables=added, versions=versions)
+    return Tools(
+        python=python,
+        compilers=compilers,
+        traits=_traits(compilers),
+        toolkit=toolkit,
+        ccache=ccache,
+        variables=added,
+        versions=versions,
+    )
 
 
 def _versions(compilers: dict[str, list[str]], python: Interpreter, toolkit: Toolkit | None) -> dict[str, str]:
@@ -151,10 +170,24 @@ def _host_compilers(sources: Sources, variables: Mapping[str, str]) -> dict[str,
     return compilers
 
 
-def _version_line(compiler: list[str]) -> str:
+def _traits(compilers: dict[str, list[str]]) -> dict[str, CompilerTraits]:
+    traits = {}
+    for name, command in compilers.items():
+        on_nothing = ["-c", "-x", "assembler", os.devnull, "-o", os.devnull]
+        maps_paths = _first_line([*command, "-ffile-prefix-map=a=b", "-###", *on_nothing]) is not None
+        traits[name] = CompilerTraits(maps_paths, _first_line([*command, "-Wa,--version", *on_nothing]) or "")
+    return traits
+
+
+def _first_line(command: list[str]) -> str | None:
+    """Of what it prints; None if it fails."""
     with suppress(process.CommandError):
-        return process.run([*compiler, "--version"]).partition("\n")[0]
-    return "unknown"
+        return process.run(command).partition("\n")[0]
+    return None
+
+
+def _version_line(compiler: list[str]) -> str:
+    return _first_line([*compiler, "--version"]) or "unknown"
 
 
 def _gcc_major(compiler: list[str] | None) -> int:

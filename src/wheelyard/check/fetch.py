@@ -7,6 +7,7 @@ from wheelyard.catalog.releases import series_of
 from wheelyard.catalog.torchbuild import TorchBuild
 from wheelyard.check.rules.torch import admitted_releases
 from wheelyard.check.subject import Subject
+from wheelyard.config.indexes import read_indexes
 from wheelyard.errors import InputError
 from wheelyard.matrix.axes import Platform, Python
 from wheelyard.provision.torch import TorchRequest, cached_torch
@@ -28,4 +29,6 @@ def fetch_torch(subject: Subject, version: str) -> Path:
     accelerator = Accelerator.parse(label) or subject.accelerator or default or CPU
     python = Python.parse(subject.name.only_python or "") or Python.running()
     platform = Platform("linux", subject.installed.machine)
-    return cached_torch(TorchRequest(TorchBuild(version, accelerator), python, platform, catalog))
+    return cached_torch(
+        TorchRequest(TorchBuild(version, accelerator), python, platform, catalog, read_indexes(Path.cwd()))
+    )

@@ -6,11 +6,11 @@ import msgspec
 
 from wheelyard.check import rules
 from wheelyard.check.findings import RULES, Finding, Scope
-from wheelyard.check.rules.limits import parse_size
 from wheelyard.check.rules.torch import torch_abi
 from wheelyard.check.subject import Subject
 from wheelyard.config.model import CheckSettings
 from wheelyard.errors import InputError, suggest
+from wheelyard.files import parse_size
 
 __all__ = ["Verdict", "judge", "rules", "validate_settings"]
 

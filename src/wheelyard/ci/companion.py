@@ -10,11 +10,11 @@ from wheelyard.build.schedule import BuildOptions, build_wheels
 from wheelyard.ci.pins import location_of, read_pins, settings_of, verified
 from wheelyard.config.model import Config
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
 from wheelyard.errors import FaultError
 from wheelyard.files import scratch_dir
 from wheelyard.matrix.defaults import torch_requirements
 from wheelyard.progress import SILENT, Progress
+from wheelyard.support.git import git
 
 _ALWAYS_SHARED = ("python", "platforms", "manylinux")
 _SHARED_WITH_TORCH = ("torch", "accelerators", "gpu-archs", "torch-index", "skip")

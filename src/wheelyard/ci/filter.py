@@ -13,8 +13,8 @@ from wheelyard.ci.github import Event, Label, PullRequest, with_implied
 from wheelyard.ci.jobrecords import JobRecord, covering, records_for
 from wheelyard.ci.labels import CONFIG, FLOW, fetch_pull_request, refuse_mistyped
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
 from wheelyard.errors import InputError
+from wheelyard.support.git import git
 
 Row = dict[str, Any]
 SWITCHES = (

@@ -11,10 +11,10 @@ from wheelyard import process
 from wheelyard.ci.repository import commit_of
 from wheelyard.config.model import PinSettings
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
 from wheelyard.errors import InputError, suggest
-from wheelyard.files import atomic_write, cache_dir, locked
+from wheelyard.files import cache_dir, locked, rewrite_file
 from wheelyard.parallel import map_all
+from wheelyard.support.git import git
 
 _FOLDERS = (".github/ci_commit_pins", ".ci/docker/ci_commit_pins", "ci_commit_pins")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -105,8 +105,7 @@ def update_pins(
 
 
 def write_pin(path: Path, value: str) -> None:
-    with atomic_write(path) as file:
-        file.write(f"{value}\n".encode())
+    rewrite_file(path, f"{value}\n".encode())
 
 
 def settings_of(project: Project, pin: Pin) -> PinSettings:

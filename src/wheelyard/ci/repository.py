@@ -5,8 +5,8 @@ from pathlib import Path
 
 from wheelyard import process
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
 from wheelyard.errors import InputError, listing
+from wheelyard.support.git import git
 
 
 def require_repository(project: Project) -> Path:

@@ -33,10 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("-k", "--keep-going", action="store_true", help="build the other variants after one has failed")
     add("--sdist", action="store_true", help="also make a source archive, and build the wheels from that")
-    add("--no-reuse", action="store_true", help="run the backend even if an earlier wheel would serve")
     add(
-        "--reuse-from", action="append", default=[], metavar="DIR|URL", help="more earlier wheels: a folder or an index"
+        "--reuse",
+        action=argparse.BooleanOptionalAction,
+        help="let an earlier wheel serve if only Python files or docs changed (default: the config's `reuse`, or no)",
     )
+    add("--reuse-from", action="append", default=[], metavar="DIR|URL", help="reuse, also from this folder or index")
     add("--time-limit", type=_seconds, metavar="TIME", help="stop after this long, like 90m; the next run resumes")
     add("--unfinished", default="", metavar="FILE", help="at the time limit, list the variants left here, and exit 0")
     add("--log-dir", type=Path, metavar="DIR", help="for the logs of failed builds (default: in the cache)")
@@ -62,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         log_dir=options.log_dir,
         jobs=options.jobs,
         keep_going=options.keep_going,
-        reuse=not options.no_reuse,
+        reuse=options.reuse,
         reuse_from=options.reuse_from,
         time_limit=options.time_limit,
     )

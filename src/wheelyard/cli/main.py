@@ -19,6 +19,8 @@ COMMANDS = {
     "matrix test-infra": "stand in for pytorch/test-infra's matrix generator",
     "build": "build, repair, check and smoke-test each variant of a project",
     "smoke": "repeat the smoke test of built wheels, on a machine with a GPU",
+    "cache": "show what the cache holds",
+    "cache prune": "trim the cache",
     "repair": "vendor a wheel's outside libraries, and give it the tag that its binaries allow",
     "edit": "change a wheel's version, tags, requirements or members",
     "inspect": "show what is in a wheel",
@@ -49,6 +51,9 @@ def run() -> None:
     # A run is short, and makes many small objects and few cycles.
     gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Under nohup it is ignored, and stays so.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

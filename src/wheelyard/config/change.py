@@ -11,7 +11,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
 from wheelyard.errors import InputError
-from wheelyard.files import atomic_write
+from wheelyard.files import rewrite_file
 
 
 def set_keys(path: Path, values: Mapping[tuple[str, ...], str], *, in_config: bool = True) -> None:
@@ -25,9 +25,9 @@ def set_keys(path: Path, values: Mapping[tuple[str, ...], str], *, in_config: bo
         text = _edited(text, spelt, value, expected) or ""
         if not text:
             raise InputError(f"{path}: `{'.'.join(keys)}` cannot be set in this layout", "Give that key by hand.")
-    with atomic_write(path) as file:
-        file.write(codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8))
-        file.write((text.replace("\n", "\r\n") if b"\r\n" in data else text).encode())
+    if b"\r\n" in data:
+        text = text.replace("\n", "\r\n")
+    rewrite_file(path, text.encode("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"))
 
 
 def _set(table: dict[str, Any], keys: tuple[str, ...], value: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Turns TOML as people type it into what a model's types expect."""
 
+import re
 from typing import Any, NoReturn
 
 from msgspec import inspect
@@ -51,6 +52,9 @@ class Coercer:
                 return self._expect({"true": True, "false": False}.get(str(value).lower()), bool, key, "true or false")
             case inspect.IntType():
                 return int(self._expect(str(value) if str(value).isdecimal() else None, str, key, "a whole number"))
+            case inspect.FloatType():
+                number = re.fullmatch(r"\d{1,9}(\.\d+)?", str(value), re.ASCII)
+                return float(self._expect(number, re.Match, key, "a number, like 4 or 1.5")[0])
             case _:
                 return self._text(value, key)
 

@@ -88,8 +88,11 @@ class Settings(Table, frozen=True, kw_only=True):
         Strings, Meta(description="Shell commands to run with the wheel installed. `{project}` is the project's copy.")
     ] = ()
     gpu_smoke: Annotated[Strings, Meta(description="Like `smoke`, but reported as not run where there is no GPU.")] = ()
+    reuse: Annotated[
+        bool, Meta(description="Whether an earlier wheel may serve on the `local` and `nightly` channels.")
+    ] = False
     rebuild_on: Annotated[
-        Strings, Meta(description="Packaged Python files that also feed the compiler, as globs.")
+        Strings, Meta(description="With reuse: packaged Python files that also feed the compiler, as globs.")
     ] = ()
     debug_info: Annotated[
         Literal["keep", "strip", "split"],
@@ -98,7 +101,7 @@ class Settings(Table, frozen=True, kw_only=True):
     compiler_cache: Annotated[bool, Meta(description="Whether to compile through ccache.")] = True
     remote_cache: Annotated[str, Meta(description="A shared compiler cache, as ccache's `remote_storage`.")] = ""
     memory_per_job: Annotated[
-        int, Meta(description="Gigabytes for each compiler. Default: 4 for GPU code, 2 with torch, else 1.")
+        float, Meta(description="Gigabytes for each compiler. Default: 4 for GPU code, 2 with torch, else 1.")
     ] = 0
     torch_pin: Annotated[
         Literal["exact", "minor", "floor"],
@@ -283,6 +286,9 @@ class Config(Settings, frozen=True, kw_only=True):
     ] = ()
     catalog: Annotated[
         Strings, Meta(description="Files that extend or override the catalog, relative to the config file.")
+    ] = ()
+    leave_out: Annotated[
+        Strings, Meta(description="Untracked files and folders, like data sets, that builds do not copy, as globs.")
     ] = ()
     ci: CiSettings = CiSettings()
     images: Annotated[dict[str, ImageSettings], Meta(description="Container images, by name.")] = {}

@@ -12,6 +12,7 @@ from msgspec import inspect
 from wheelyard.catalog.releases import Catalog
 from wheelyard.config.catalogfile import load_catalog
 from wheelyard.config.coerce import Coercer
+from wheelyard.config.indexes import Indexes, read_indexes
 from wheelyard.config.model import Config, Settings
 from wheelyard.config.tomlfile import merge, read_toml
 from wheelyard.errors import InputError
@@ -65,6 +66,10 @@ class Project:
     @cached_property
     def catalog(self) -> Catalog:
         return load_catalog(*(self.config_file.parent / name for name in self.config.catalog))
+
+    @cached_property
+    def indexes(self) -> Indexes:
+        return read_indexes(self.root)
 
     def require_build_files(self) -> None:
         if not any((self.root / name).is_file() for name in BUILD_FILES):

@@ -67,6 +67,8 @@ def _schema(kind: inspect.Type) -> dict[str, Any]:
             return described | {"type": "boolean"}
         case inspect.IntType():
             return described | {"type": "integer"}
+        case inspect.FloatType():
+            return described | {"type": "number"}
         case _:
             return described | _SCALAR
 
@@ -95,5 +97,6 @@ def _type_name(kind: inspect.Type) -> str:
         inspect.DictType: "table",
         inspect.BoolType: "boolean",
         inspect.IntType: "number",
+        inspect.FloatType: "number",
     }
     return names.get(type(kind), "string")

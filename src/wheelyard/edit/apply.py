@@ -13,7 +13,7 @@ from wheelyard.errors import InputError
 from wheelyard.parallel import map_all
 from wheelyard.wheel import requirements
 from wheelyard.wheel.archive import Wheel
-from wheelyard.wheel.draft import Draft
+from wheelyard.wheel.draft import REUSE_FILE, Draft
 from wheelyard.wheel.name import WheelName, normalize
 
 # Up to this size, hashing everything takes less time than starting Python.
@@ -50,6 +50,9 @@ def _edit_wheel(path: Path, edits: Edits, folder: Path) -> Edited:
         change_members(draft, edits)
         only_version = Edits(version=edits.version, local=edits.local, build_tag=edits.build_tag, verify=edits.verify)
         draft.departs_from_build = edits != only_version
+        if edits.local == "":
+            # Without its label, a wheel is on its way to PyPI.
+            draft.delete(f"{wheel.dist_info}/{REUSE_FILE}")
         _change_metadata(draft, edits)
         if edits.set_rpath or (edits.platform_tag is not None and not edits.force):
             from wheelyard.edit.binaries import change_binaries

@@ -11,9 +11,12 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 import wheelyard
-from wheelyard.build.checkout import copy_sources, find_patches
 from wheelyard.build.pipeline import Built
 from wheelyard.build.schedule import TIME_LIMIT, BuildFailed, BuildOptions
+from wheelyard.build.source.copy import copy_tree
+from wheelyard.build.source.layout import Layout
+from wheelyard.build.source.neighbours import Neighbours
+from wheelyard.build.source.patches import find_patches
 from wheelyard.config.project import Project
 from wheelyard.config.sources import Sources
 from wheelyard.errors import FaultError, InputError, WheelyardError
@@ -31,7 +34,7 @@ class _Result(msgspec.Struct):
 
 class Parcel:
     def __init__(self, folder: Path, project: Project, wheel_dir: Path, options: BuildOptions) -> None:
-        self.folder, self._project, self._wheel_dir, self._options = folder, project, wheel_dir, options
+        self.folder, self.project, self._wheel_dir, self._options = folder, project, wheel_dir, options
         self._log_dir = Path(options.log_dir or cache_dir("logs")).absolute()
         shutil.copytree(
             Path(wheelyard.__file__).parent, folder / "tool/wheelyard", ignore=shutil.ignore_patterns("__pycache__")
@@ -41,10 +44,9 @@ class Parcel:
         self._requirements = "\n".join(line for line in metadata.requires("wheelyard") or () if "extra ==" not in line)
         (folder / "requirements.txt").write_text(self._requirements)
         (folder / "out").mkdir()
-        sources = Sources(project.root, (wheel_dir, self._log_dir, cache_dir()))
-        # A backend that works out the version needs the history, back to the last tag.
-        depth = ["--depth=1"] if project.stated_version else []
-        copy_sources(sources, folder / self._place(sources.root), ["--no-local", *depth])
+        sources = Sources(project, (wheel_dir, self._log_dir))
+        layout = Layout.with_whole_paths(sources.root, folder / "tree")
+        copy_tree(sources.listing, Neighbours(sources).foreseen, layout, standalone=True)
         for settings in (project.config, *project.config.overrides):
             for patch in find_patches(project, settings.patches):
                 self.include(patch)
@@ -65,7 +67,7 @@ class Parcel:
 
     def address(self, variables: Mapping[str, str], more: Sequence[str] = ()) -> None:
         """Write the command. Its settings are in a file, because any process can read a command line."""
-        options, project = self._options, self._project
+        options, project = self._options, self.project
         earlier = [place if "://" in place else self.include(Path(place)) for place in options.reuse_from]
         valued = {
             "config": self.include(project.config_file.resolve()) if project.config_file.is_file() else None,
@@ -79,7 +81,8 @@ class Parcel:
         switches = {
             "pull-request": options.pull_request,
             "keep-going": options.keep_going,
-            "no-reuse": not options.reuse,
+            "reuse": options.reuse is True,
+            "no-reuse": options.reuse is False,
         }
         arguments = [
             *("build", str(self._place(project.root)), "--json", "--wheel-dir=out/wheels", "--log-dir=out/logs", *more),

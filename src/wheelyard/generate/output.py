@@ -14,7 +14,7 @@ import msgspec
 
 from wheelyard.config.project import Project
 from wheelyard.errors import InputError
-from wheelyard.files import atomic_write, cache_dir
+from wheelyard.files import cache_dir, rewrite_file
 
 _MARK = re.compile(r"(?:#|//) Written by `wheelyard generate (\w+)`; change the config, not this\. ([0-9a-f]{12})\n")
 
@@ -120,8 +120,7 @@ def apply_changes(root: Path, files: list[Path], changes: Changes, *, check: boo
         if new is None:
             path.unlink()
         else:
-            with atomic_write(path) as file:
-                file.write(new.encode(errors="surrogateescape"))
+            rewrite_file(path, new.encode(errors="surrogateescape"))
     diff = "".join(
         unified_diff(Path(os.path.relpath(path, root)).as_posix(), *texts) for path, texts in changes.items()
     )

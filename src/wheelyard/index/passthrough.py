@@ -11,9 +11,12 @@ from functools import cache, partial
 from itertools import zip_longest
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from wheelyard import process, web
 from wheelyard.catalog.releases import series_of
 from wheelyard.config.catalogfile import load_catalog
+from wheelyard.config.indexes import read_indexes
 from wheelyard.files import scratch_dir
 from wheelyard.index import pages
 from wheelyard.index.entries import all_folders, folders_of
@@ -137,7 +140,11 @@ def _compile(lines: list[str], flags: list[str]) -> Iterator[tuple[str, str]]:
             "--no-annotate",
             "--no-build",
         ]
-        variables = {name: value for name, value in uv_variables().items() if name != "UV_FIND_LINKS"}
+        variables = {
+            name: value
+            for name, value in uv_variables(replace(read_indexes(folder), extra=(), strategy="")).items()
+            if name != "UV_FIND_LINKS"
+        }
         # The pages are optional, so a publisher that cannot reach an index should not wait long for it.
         variables.setdefault("UV_HTTP_RETRIES", "1")
         output = process.run(

@@ -12,7 +12,7 @@ from wheelyard.config.model import Config
 from wheelyard.config.project import Project
 from wheelyard.config.sources import Sources
 from wheelyard.errors import InputError
-from wheelyard.files import atomic_write
+from wheelyard.files import rewrite_file
 from wheelyard.init import survey
 from wheelyard.init.cibuildwheel import Cibuildwheel
 from wheelyard.matrix.axes import Python
@@ -41,7 +41,7 @@ def init_config(project: Path | str = ".", *, dry_run: bool = False) -> Initiali
         values["patches"] = [_PATCH]
         notes.append(f"{_PATCH} lets setup.py compile its kernels on a builder with no GPU")
         if not dry_run and not (loaded.root / _PATCH).exists():
-            _write(loaded.root / _PATCH, patch.encode())
+            rewrite_file(loaded.root / _PATCH, patch.encode())
     body = _render(values, comments)
     if any(name.startswith("cu") for name in values.get("accelerators", ())):
         body += '# gpu-archs = ["9.0"]  # each one is compiled for; the default is all that torch serves\n'
@@ -50,7 +50,7 @@ def init_config(project: Path | str = ".", *, dry_run: bool = False) -> Initiali
         file, before, text = loaded.config_file, existing, f"[tool.wheelyard]\n{body}"
     if not dry_run:
         gap = "\n" * (2 - before.endswith(b"\n")) if before else ""
-        _write(file, before + (gap + text).replace("\n", "\r\n" if b"\r\n" in before else "\n").encode())
+        rewrite_file(file, before + (gap + text).replace("\n", "\r\n" if b"\r\n" in before else "\n").encode())
     return Initialised(file, text, notes)
 
 
@@ -70,7 +70,7 @@ def _choose(project: Project) -> tuple[dict[str, Any], dict[str, str], list[str]
         if (others := [str(p) for p in possible if p not in pythons])
         else {}
     )
-    has_kernels = bool(Sources(project.root).with_suffix(".cu"))
+    has_kernels = bool(Sources(project).with_suffix(".cu"))
     if torch:
         values["torch"] = [series_of(torch)]
     if torch or has_kernels:
@@ -104,12 +104,3 @@ def _can_append(pyproject: bytes) -> bool:
     except tomllib.TOMLDecodeError:
         return False
     return True
-
-
-def _write(path: Path, data: bytes) -> None:
-    path = path.resolve()
-    mode = path.stat().st_mode if path.exists() else None
-    with atomic_write(path) as file:
-        file.write(data)
-    if mode is not None:
-        path.chmod(mode)

@@ -1,5 +1,6 @@
 """One pass over a wheel: every member's hash, and the facts of each binary."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -18,6 +19,9 @@ from wheelyard.wheel.zipformat import Member
 from wheelyard.wheel.zipreader import DamagedArchiveError
 
 _OWN_TASK_FROM = 256 << 10
+_LFS_POINTER = re.compile(
+    rb"version https://git-lfs\.github\.com/spec/v1\r?\n(ext-.*\n)*oid sha256:[0-9a-f]{64}\r?\nsize \d+\s*"
+)
 _OTHER_MAGICS = (pe.MAGIC, *macho.MAGICS)
 
 
@@ -28,6 +32,7 @@ class Contents(msgspec.Struct):
     unreadable: dict[str, DamagedArchiveError] = {}
     others: dict[str, tuple[OtherBinary, ...]] = {}
     """The binaries for macOS and Windows."""
+    lfs_pointers: list[str] = []
 
     @property
     def fatbins(self) -> dict[str, tuple[Fatbin, ...]]:
@@ -59,6 +64,7 @@ def scan(wheel: Wheel) -> Contents:
         dict(sorted(contents.damaged_binaries.items())),
         dict(sorted(contents.unreadable.items())),
         dict(sorted(contents.others.items())),
+        sorted(contents.lfs_pointers),
     )
 
 
@@ -84,6 +90,8 @@ def _scan_member(wheel: Wheel, member: Member, contents: Contents) -> None:
         data = read_member(wheel, member)
         contents.digests[member.name] = record.digest([data])
         source = BytesSource(data)
+        if _LFS_POINTER.fullmatch(data):
+            contents.lfs_pointers.append(member.name)
     else:
         source = MemberStream(wheel, member)
         contents.digests[member.name] = record.digest(source)

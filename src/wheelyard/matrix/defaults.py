@@ -37,13 +37,13 @@ def default_torch(project: Project, accelerators: list[Accelerator]) -> str | No
         raise project.mistake(
             "torch", f"no known torch meets the build requirement {lines[0]}", 'Name one, as in torch = "2.14".'
         )
-    local = local_torches(Python.running(), Platform.running())
+    local = local_torches(Python.running(), Platform.running(), project.indexes)
     at_hand = {torch.build.version for torch in local if not accelerators or torch.build.accelerator in accelerators}
     return next((version for version in allowed if version in at_hand), allowed[0])
 
 
 def default_accelerator(project: Project, torch: str) -> Accelerator:
     release = project.catalog.release_of(torch)
-    if release and Path("/proc/driver/nvidia/version").exists() and Sources(project.root).with_suffix(".cu"):
+    if release and Path("/proc/driver/nvidia/version").exists() and Sources(project).with_suffix(".cu"):
         return Accelerator.parse(release.pypi) or CPU
     return CPU

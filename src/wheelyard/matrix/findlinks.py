@@ -1,13 +1,12 @@
 """The torch wheels that the user has pointed pip or uv at."""
 
-import os
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from wheelyard.catalog.accelerator import Accelerator
 from wheelyard.catalog.torchbuild import VERSION_FILE, TorchBuild
+from wheelyard.config.indexes import Indexes
 from wheelyard.errors import InputError
 from wheelyard.linkage.othersystems import OtherTag
 from wheelyard.linkage.policy import LinuxTag
@@ -21,23 +20,9 @@ class LocalTorch(msgspec.Struct, frozen=True):
     build: TorchBuild
 
 
-def find_links() -> list[str]:
-    """URLs and absolute paths. uv separates its list by commas, and pip by white space."""
-    pip = os.environ.get("PIP_FIND_LINKS", "").strip()
-    entries = [*os.environ.get("UV_FIND_LINKS", "").split(","), *([pip] if Path(pip).exists() else pip.split())]
-    links = []
-    for entry in filter(None, map(str.strip, entries)):
-        path = unquote(urlsplit(entry).path) if entry.startswith("file:") else entry
-        if "://" in path:
-            links.append(entry)
-        elif Path(path).expanduser().exists():
-            links.append(str(Path(path).expanduser().absolute()))
-    return list(dict.fromkeys(links))
-
-
-def local_torches(python: Python, platform: Platform) -> list[LocalTorch]:
+def local_torches(python: Python, platform: Platform, indexes: Indexes) -> list[LocalTorch]:
     found = []
-    for link in (Path(link) for link in find_links() if "://" not in link):
+    for link in (Path(link) for link in indexes.find_links if "://" not in link):
         for path in sorted(link.glob("torch-*.whl"), reverse=True) if link.is_dir() else [link]:
             try:
                 name = WheelName.of(path)

@@ -9,11 +9,11 @@ import msgspec
 
 from wheelyard.ci.repository import commit_of, require_repository
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
 from wheelyard.errors import InputError
 from wheelyard.index.stores import open_store
 from wheelyard.parallel import usable_cpus
 from wheelyard.perf.timings import Timings, parse_timings
+from wheelyard.support.git import git
 
 
 def _this_machine() -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 from wheelyard import process
 from wheelyard.ci.repository import check_out
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git, index_entries
 from wheelyard.errors import FaultError, InputError, suggest
 from wheelyard.files import scratch_dir
 from wheelyard.perf.baselines import Baselines
@@ -18,6 +17,7 @@ from wheelyard.perf.compare import FEWEST_RUNS
 from wheelyard.perf.timings import Timings, Workload
 from wheelyard.perf.tree import tree_state
 from wheelyard.progress import SILENT, Progress
+from wheelyard.support.git import git, index_entries
 
 
 def perf_run(

@@ -3,7 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from wheelyard.config.sources import Sources, git
+from wheelyard.config.sources import list_folder
+from wheelyard.support.git import git
 
 # What timing itself leaves about.
 _RESULTS = (".json", ".svg", ".lock")
@@ -15,7 +16,7 @@ def tree_state(repository: Path) -> str:
     new = {name for name in listed if name and not name.endswith(_RESULTS)}
     marks = [
         (name, (status := (repository / name).lstat()).st_size, status.st_mtime_ns)
-        for name in (sorted(new.intersection(Sources(repository).files)) if new else ())
+        for name in (sorted(new.intersection(list_folder(repository).files)) if new else ())
     ]
     changes = git(repository, "diff", "--no-ext-diff", "--no-textconv", "--binary", "--submodule=diff", "HEAD", "--")
     return hashlib.sha256(ascii((changes, marks)).encode()).hexdigest()[:16] if changes or marks else ""

@@ -10,7 +10,18 @@ import rattler
 
 async def install(subdir: str, glibc: str, cache: str, prefix: str, *specs: str) -> None:
     system = {"__unix": "0", "__linux": "5.15", "__glibc": glibc}
-    records = await rattler.solve(
+    records = await solve(subdir, system, cache, specs)
+    # Libraries bring zlib without its header, which their own headers and CMake's find modules need.
+    names = {record.name.normalized for record in records}
+    if "libzlib" in names and "zlib" not in names and Path(prefix).name.startswith("libraries-"):
+        records = await solve(subdir, system, cache, (*specs, "zlib"))
+    await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=False)
+
+
+async def solve(
+    subdir: str, system: dict[str, str], cache: str, specs: tuple[str, ...]
+) -> list[rattler.RepoDataRecord]:
+    return await rattler.solve(
         [os.environ.get("WHEELYARD_CONDA_CHANNEL") or "conda-forge"],
         specs,
         gateway=rattler.Gateway(cache_dir=Path(cache, "repodata")),
@@ -20,7 +31,6 @@ async def install(subdir: str, glibc: str, cache: str, prefix: str, *specs: str)
             for name, version in system.items()
         ],
     )
-    await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=False)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Installs exactly one build of torch, from the first source that has it."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -12,16 +13,15 @@ import msgspec
 from wheelyard import process
 from wheelyard.catalog.releases import NIGHTLY, Catalog
 from wheelyard.catalog.torchbuild import TorchBuild
+from wheelyard.config.indexes import Indexes
 from wheelyard.errors import InputError
 from wheelyard.files import cache_dir
 from wheelyard.matrix.axes import Platform, Python
-from wheelyard.matrix.findlinks import find_links, local_torches
-from wheelyard.provision.uv import indexes_are_off, uv_command, uv_variables
+from wheelyard.matrix.findlinks import local_torches
+from wheelyard.provision.uv import uv_pip_install, uv_variables
 
 Installer = Callable[[Sequence[str], Mapping[str, str]], TorchBuild | None]
 """Runs `uv pip install` with these arguments and variables, and says which torch is then there."""
-
-_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
 
 
 class TorchRequest(msgspec.Struct, frozen=True):
@@ -29,6 +29,7 @@ class TorchRequest(msgspec.Struct, frozen=True):
     python: Python
     platform: Platform
     catalog: Catalog
+    indexes: Indexes
     index: str = ""
 
 
@@ -43,10 +44,7 @@ def install_torch(request: TorchRequest, install: Installer) -> None:
     refusals = []
     found = None
     for source in _sources(request):
-        variables = uv_variables()
-        if source.index:
-            variables = {name: value for name, value in variables.items() if name not in _INDEX_VARIABLES}
-            variables["UV_DEFAULT_INDEX"] = source.index
+        variables = uv_variables(request.indexes.only(source.index) if source.index else request.indexes)
         try:
             # Reinstalling also downloads again, so it is only for replacing a wrong torch.
             found = install((*["--reinstall-package", "torch"] * bool(found), *source.arguments), variables)
@@ -67,14 +65,18 @@ def install_torch(request: TorchRequest, install: Installer) -> None:
 def cached_torch(request: TorchRequest) -> Path:
     """A site-packages folder that holds this torch alone."""
     site = cache_dir("torch") / f"{request.build}-{request.python.tag}-{request.platform}"
-    if not TorchBuild.installed_in(site):
+    if TorchBuild.installed_in(site):
+        # For `cache prune`.
+        with suppress(OSError):
+            os.utime(site)
+    else:
         staged = Path(tempfile.mkdtemp(dir=site.parent))
         target = ["--target", str(staged), "--python", sys.executable, "--python-version", request.python.version]
         target += ["--python-platform", f"{request.platform.machine}-manylinux_2_39"]
 
         def install(arguments: Sequence[str], variables: Mapping[str, str]) -> TorchBuild | None:
             alone = [] if "--no-deps" in arguments else ["--no-deps"]
-            process.run(uv_command("pip", "install", *target, *alone, *arguments), cwd=staged, env=variables)
+            process.run(uv_pip_install(request.indexes, *target, *alone, *arguments), cwd=staged, env=variables)
             return TorchBuild.installed_in(staged)
 
         try:
@@ -88,8 +90,8 @@ def cached_torch(request: TorchRequest) -> Path:
 
 
 def _sources(request: TorchRequest) -> Iterator[_Source]:
-    wanted = request.build
-    for local in local_torches(request.python, request.platform):
+    wanted, indexes = request.build, request.indexes
+    for local in local_torches(request.python, request.platform, indexes):
         if wanted.accepts(local.build):
             yield _Source(str(local.path), ("--no-deps", "--no-index", str(local.path)))
     release = request.catalog.release_of(wanted.version)
@@ -102,14 +104,14 @@ def _sources(request: TorchRequest) -> Iterator[_Source]:
         # PyPI has the CPU build for these, and on macOS no index labels it.
         on_pypi = wanted.accelerator.kind == "cpu" and "dev" not in wanted.version
     spellings = [labelled, plain] if on_pypi else [labelled]
-    if any("://" in link for link in find_links()):
+    if any("://" in link for link in indexes.find_links):
         yield from (_Source("the find-links pages", ("--no-deps", "--no-index", line)) for line in spellings)
-    if indexes_are_off():
+    if indexes.are_off:
         return
     if index := request.index.replace("{accelerator}", str(wanted.accelerator)):
         yield from (_Source(index, (line,), index) for line in spellings)
         return
-    if uv_variables().keys() & set(_INDEX_VARIABLES) and not wanted.is_any_nightly:
+    if (indexes.default or indexes.extra) and not wanted.is_any_nightly:
         yield _Source("your index", (labelled,))
     if on_pypi:
         yield _Source("the default index", (plain,))

@@ -11,11 +11,11 @@ from wheelyard.ci.pins import read_pins, verified, write_pin
 from wheelyard.ci.testlists import parse_disabled_tests
 from wheelyard.config.change import set_keys
 from wheelyard.config.project import Project
-from wheelyard.config.sources import index_entries
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write
 from wheelyard.generate.workflows import workflow_path
 from wheelyard.release.text import matching, with_edit, with_references_moved
+from wheelyard.support.git import index_entries
 from wheelyard.web import read_source
 
 _FROZEN = "ci-frozen"

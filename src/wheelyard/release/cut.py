@@ -6,12 +6,13 @@ from pathlib import Path
 import msgspec
 
 from wheelyard import process
+from wheelyard.ci.pins import read_pins
 from wheelyard.ci.repository import changed_files, check_out, commit_of, require_repository
 from wheelyard.config.project import Project
-from wheelyard.config.sources import git
 from wheelyard.errors import InputError, WheelyardError, listing
 from wheelyard.files import scratch_dir
 from wheelyard.release.changes import Changes, bump_version
+from wheelyard.support.git import git
 from wheelyard.wheel.name import parse_version
 
 
@@ -82,6 +83,7 @@ class _Cutter:
         warnings: list[str] = []
         if not was_cut or bump:
             check_out(top, head, clone)
+            _refuse_links_out(clone, self._inside(clone))
         if bump:
             bump_version(self._inside(clone), self._version)
             bumped, bump_diff = self._commit(
@@ -144,8 +146,16 @@ class _Cutter:
             git(top, "branch", "--no-track", *["--force"] * bool(tip), self._branch, commit)
         try:
             if forward := commit if is_here else bumped:
-                git(top, "merge", "--quiet", "--ff-only", "--no-verify-signatures", forward)
+                git(top, "merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--no-verify-signatures", forward)
         except BaseException:
             if commit and not is_here:
                 git(top, "update-ref", *([ref, tip] if tip else ["-d", ref]))
             raise
+
+
+def _refuse_links_out(clone: Path, project: Project) -> None:
+    """A change to such a file would not be in the commit, and would reach the user's own file at once."""
+    pins = [pin.file for pin in read_pins(project)]
+    for file in (project.root / "pyproject.toml", project.root / "version.txt", project.config_file, *pins):
+        if file.is_symlink() and not file.resolve().is_relative_to(clone):
+            raise InputError(f"{file} links out of the repository", "Make it a file, or a relative link within.")

@@ -29,11 +29,40 @@ def owners_of(libraries: list[Path]) -> list[Owner]:
 
 
 def _owner_of(library: Path) -> Owner:
+    if owner := _ask_conda(library.resolve()):
+        return owner
     if str(library).startswith(_SYSTEM_FOLDERS):
         for program, ask in (("dpkg-query", _ask_dpkg), ("rpm", _ask_rpm), ("apk", _ask_apk)):
             if shutil.which(program) and (owner := ask(library)):
                 return owner
     return Owner(library.name.partition(".")[0], licences=_licences_beside(library))
+
+
+class _CondaRecord(msgspec.Struct):
+    name: str
+    version: str
+    build: str
+    subdir: str = ""
+    files: list[str] = []
+    extracted_package_dir: str | None = None
+
+
+def _ask_conda(library: Path) -> Owner | None:
+    prefix = next((folder for folder in library.parents if (folder / "conda-meta").is_dir()), None)
+    for file in sorted(prefix.glob("conda-meta/*.json")) if prefix else ():
+        data, path = file.read_bytes(), library.relative_to(file.parents[1]).as_posix()
+        if os.fsencode(path) not in data or path not in (record := msgspec.json.decode(data, type=_CondaRecord)).files:
+            continue
+        folders = [file.with_name("licenses") / file.stem]
+        if record.extracted_package_dir:
+            folders.append(Path(record.extracted_package_dir, "info/licenses"))
+        found = (tuple(sorted(filter(Path.is_file, folder.rglob("*")))) for folder in folders)
+        # With no channel, whose name may be that of a private mirror.
+        purl = (
+            f"pkg:conda/{quote(record.name)}@{quote(record.version)}?build={quote(record.build)}&subdir={record.subdir}"
+        )
+        return Owner(record.name, record.version, purl, next(filter(None, found), ()))
+    return None
 
 
 def _query(*command: str | Path) -> str:

@@ -1,5 +1,6 @@
 """Records where vendored libraries came from: a CycloneDX SBOM, and their licences."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ def record(draft: Draft, vendored: Mapping[str, Path]) -> None:
     owners = list(dict.fromkeys(owners_of(list(vendored.values()))))
     for owner in owners:
         for licence in owner.licences:
-            _add_licence(draft, f"vendored/{owner.name}/{licence.name}", licence)
+            top = os.path.commonpath([file.parent for file in owner.licences])
+            _add_licence(draft, f"vendored/{owner.name}/{licence.relative_to(top).as_posix()}", licence)
     if packaged := [owner for owner in owners if owner.purl]:
         draft.put_info(SBOM, _sbom(draft, packaged))
 

@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import msgspec
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 from packaging.version import Version
 
-from wheelyard.build.checkout import find_patches, patch_text
+from wheelyard.build.source.patches import find_patches, patch_text
 from wheelyard.config.project import Project
 from wheelyard.errors import InputError, listing
 from wheelyard.generate.output import Changes, Generated, apply_changes, plan_changes
@@ -21,6 +21,7 @@ from wheelyard.wheel.headers import Headers
 from wheelyard.wheel.name import parse_version
 
 _ARCHIVE = re.compile(r"\.(tar(\.\w+)?|tgz|zip|crate|whl)$")
+_VERSION = re.compile(r"[-_]v?\d[\w.+!~^-]*?(?=\.(tar|tgz|zip|crate|whl))")
 _HOW = "`wheelyard build --sdist` makes the project's; --source names a file or folder."
 
 
@@ -62,6 +63,7 @@ def generate_rpm(
     listed = spec.with_name("sources")
     known = sources.read_sums(listed)
     sums, unseen = _sums(known, names, places)
+    sums |= {name: digest for name, digest in known.items() if not _is_outdated(name, sums)}
     if sums and sums != known:
         changes[listed] = (sources.render_sums(known), sources.render_sums(sums))
     if unseen and ((check and sums) or (settings.spec and not sums.keys() >= set(unseen))):
@@ -72,6 +74,11 @@ def generate_rpm(
         not (settings.spec or settings.license or facts.license)
     )
     return msgspec.structs.replace(result, warnings=warnings)
+
+
+def _is_outdated(name: str, current: Iterable[str]) -> bool:
+    """Whether it is some version of one of the spec's archives. Any other line of `sources` is someone's own."""
+    return _VERSION.sub("", name) in {_VERSION.sub("", other) for other in current}
 
 
 def _own_archive(project: Project, places: list[Path]) -> tuple[str, Version, Path | None]:

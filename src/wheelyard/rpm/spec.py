@@ -1,5 +1,6 @@
 """A spec in the style of Fedora's Python packaging guidelines."""
 
+import math
 import re
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def render_spec(
         f"system_{name}": (f"USE_SYSTEM_{name}", RpmSwitch(build_requires=needs))
         for name, needs in settings.system_libraries.items()
     }
-    sources = Sources(project.root)
+    sources = Sources(project)
     compilers = ["gcc"] + ["gcc-c++"] * bool(sources.with_suffix(".cc", ".cpp", ".cxx", ".cu", ".hip"))
     compilers += ["cmake", "ninja-build"] * (project.root / "CMakeLists.txt").is_file()
     return render(
@@ -76,7 +77,7 @@ def render_spec(
             for k, values in config.config_settings.items()
             for v in ([values] if isinstance(values, str) else values)
         ],
-        gigabytes=config.memory_per_job
+        gigabytes=math.ceil(config.memory_per_job)
         or (_GB_FOR_EACH_JOB if project.name == "torch" or torch_requirements(project) is not None else 1),
         modules=[
             text.checked(m, r"\w[\w.-]*", "a module") for m in settings.modules or [project.name.replace("-", "_")]

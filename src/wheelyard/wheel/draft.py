@@ -12,7 +12,7 @@ from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, source_date
 from wheelyard.wheel import record
 from wheelyard.wheel.archive import Wheel
-from wheelyard.wheel.deflating import CHUNK, DEFAULT_LEVEL
+from wheelyard.wheel.deflating import DEFAULT_LEVEL
 from wheelyard.wheel.headers import Headers
 from wheelyard.wheel.zipformat import STORED, UNIX, Member
 from wheelyard.wheel.zipwriter import ZipWriter
@@ -142,16 +142,21 @@ class Draft:
             and size == str(member.size)
             and listed.startswith("sha256=")
             and not member.name.startswith(dist_info)
+            and not self._is_newer_than_record(member)
         ):
             return listed
         return record.digest(self.source.chunks(member.name))
+
+    def _is_newer_than_record(self, member: Member) -> bool:
+        """As a file is that another tool has changed or put into the finished wheel."""
+        listing = self.source.members[f"{self.source.dist_info}/RECORD"]
+        return member.timestamp > listing.timestamp
 
 
 def _measure(contents: Contents) -> tuple[str, int]:
     if isinstance(contents, bytes):
         return record.digest([contents]), len(contents)
-    with contents.open("rb") as file:
-        return record.digest(iter(lambda: file.read(CHUNK), b"")), file.tell()
+    return record.digest_file(contents), contents.stat().st_size
 
 
 def _source_date() -> int | None:

@@ -4,7 +4,9 @@ import binascii
 import csv
 import hashlib
 import io
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 SIGNATURES = ("RECORD.jws", "RECORD.p7s")
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
@@ -16,6 +18,12 @@ def digest(chunks: Iterable[bytes], algorithm: str = "sha256") -> str:
     for chunk in chunks:
         state.update(chunk)
     return algorithm + "=" + binascii.b2a_base64(state.digest()).translate(_URL_SAFE, b"=\n").decode()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb", buffering=0) as file:
+        size = min(os.fstat(file.fileno()).st_size + 1, 1 << 20)
+        return digest(iter(lambda: file.read(size), b""))
 
 
 def in_hex(spelt: str) -> str:

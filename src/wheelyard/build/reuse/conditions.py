@@ -1,85 +1,39 @@
-"""All that a wheel depends on beside the project's files."""
+"""What an earlier wheel must share with this build, beside the project's files. All else is taken on trust."""
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
 
 import wheelyard
 from wheelyard import process
-from wheelyard.build.checkout import find_patches
 from wheelyard.build.job import Job
-from wheelyard.build.reuse.record import SourceFile, fingerprint, short_hash
-from wheelyard.config.sources import git
-from wheelyard.linkage.host import split_path
+from wheelyard.build.reuse.record import SourceFile, short_hash
+from wheelyard.build.source.patches import find_patches
 from wheelyard.matrix.findlinks import local_torches
-from wheelyard.provision.uv import inherited_variables, uv_command, uv_variables
+from wheelyard.provision.uv import inherited_variables
+from wheelyard.support.git import git
+from wheelyard.wheel.archive import Wheel
 
-_AFFECTS_BUILDS = re.compile(
-    r"(C|CXX|CPP|F|LD|RUST|NVCC\w*_|CUDA)FLAGS|CC|CXX|FC|AR|LD\w*|\w*(INCLUDE|LIBRARY)_PATH|CPATH|SOURCE_DATE_EPOCH|DEBUG"
-    r"|(USE|BUILD|CMAKE|SKBUILD|SETUPTOOLS|MESON|CARGO|PKG_CONFIG|TORCH|PYTORCH|NVCC|HIP|ROCM|CYTHON|MATURIN|HATCH)_\w+|CUDA\w+|\w+_ROOT"
-)
-_NEVER_COUNTS = re.compile(
-    r"(WHEELYARD|CCACHE|UV|PIP|PYTEST)_\w+"
-    r"|PATH|HOME|PWD|OLDPWD|SHLVL|TERM|TMPDIR|MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|CUDA_VISIBLE_DEVICES|_"
-)
-_SCRIPTS = (".py", ".cmake", "CMakeLists.txt", ".toml", ".cfg", "meson.build", "Makefile", ".mk", ".sh", ".rs", ".in")
+_COMPILERS_READ = re.compile(r"(C|CXX|CPP|F|LD|RUST|CUDA|NVCC_\w+_)FLAGS|CPATH|(C|CPLUS)_INCLUDE_PATH|LIBRARY_PATH")
 _WITHOUT_EFFECT = (
-    "smoke",
-    "gpu_smoke",
-    "test_requires",
-    "runner",
-    "gpu_runner",
-    "remote_cache",
-    "compiler_cache",
-    "memory_per_job",
+    *("smoke", "gpu_smoke", "test_requires", "runner", "gpu_runner"),
+    *("remote_cache", "compiler_cache", "memory_per_job", "reuse"),
 )
-_SYSTEM = ("/var/lib/dpkg/status", "/var/lib/rpm", "/lib/apk/db/installed", "/usr/local/include")
-_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 
 
-def outside_inputs(job: Job, named: Iterable[str]) -> list[str]:
-    """The system's folders are represented by its package database."""
-    variables = inherited_variables() | job.settings.env
-    paths = {*named, *(entry for name in _SEARCH_PATHS for entry in split_path(variables.get(name)) if entry[0] == "/")}
-    system = (
-        "/usr/include",
-        "/usr/lib",
-        "/usr/bin",
-        "/usr/share",
-        "/lib",
-        "/etc",
-        "/sys",
-        "/dev",
-        "/tmp/cc",
-        str(job.folder.parents[1]),
-    )
-    paths = {path for path in paths if not path.startswith(system) and path.count("/") > 1 and Path(path).exists()}
-    paths.discard(str(Path(job.tools.python.include).parents[1] / "lib"))
-    paths |= set() if job.tools.gcc else {path for path in _SYSTEM if Path(path).exists()}
-    if job.variant.torch_environment:
-        paths |= {f"{site}/torch/lib" for site in job.tools.python.paths if Path(site, "torch/lib").is_dir()}
-    home = f"{Path.home()}/"
-    return sorted(f"~/{path.removeprefix(home)}" if path.startswith(home) else path for path in paths)
+def project_identity(job: Job) -> str:
+    """The same in every clone, and different for each project of a repository."""
+    return short_hash(job.project.stated_name, job.run.sources.project.as_posix())
 
 
-def conditions(
-    job: Job, used_files: Iterable[str], requirements: list[str], outside: list[str], git_read: list[object] | None
-) -> dict[str, str]:
-    """Each one's name completes "... changed". `used_files` are those that the build read."""
-    variant, settings, root = job.variant, job.settings, job.run.sources.root
-    words = {word for name in used_files if name.endswith(_SCRIPTS) for word in _words_in(root / name)}
-    words |= set(re.findall(r"\w+", " ".join(settings.before_build)))
-    patches = find_patches(job.project, settings.patches)
-    words |= {word for patch in patches for word in _words_in(patch)}
+def conditions(job: Job, neighbours: str, git_read: list[object] | None, *, embeds_version: bool) -> dict[str, str]:
+    """A hash of each condition, under a name that completes the sentence "... changed"."""
+    variant, settings = job.variant, job.settings
     config = {key: value for key, value in msgspec.structs.asdict(settings).items() if key not in _WITHOUT_EFFECT}
-    config["env"] = {name: value for name, value in sorted(settings.env.items()) if _counts(name) or name == "PATH"}
-    at_hand = local_torches(variant.python, variant.platform) if variant.torch else []
-    found = {
+    found: dict[str, object] = {
         "wheelyard's version": wheelyard.__version__,
         "the variant": (
             variant.name,
@@ -89,60 +43,56 @@ def conditions(
             variant.needs_own_python_tag,
             variant.stable_torch,
         ),
-        "the config": process.without_credentials(ascii(config)),
-        "a patch": [SourceFile.of(patch).digest for patch in patches],
+        "the config": ascii(config),
+        "a patch": [SourceFile.of(patch).digest for patch in find_patches(job.project, settings.patches)],
         "the toolchain": (job.tools.versions, [command[1:] for command in job.tools.compilers.values()]),
-        "torch's wheel": [
-            torch.path.stat().st_size
-            for torch in at_hand
-            if (torch.build.version, torch.build.accelerator) == (variant.torch, variant.accelerator)
-        ],
-        "a build requirement": _resolved(job, requirements),
-        "something outside the project": fingerprint(outside),
+        "a compiler's variable": sorted(
+            item for item in inherited_variables().items() if _COMPILERS_READ.fullmatch(item[0])
+        ),
+        "torch's wheel": _torch_at_hand(job),
+        "a file beside the project": neighbours,
     }
-    prefixes = tuple(word for word in words if len(word) > 3 and word.endswith("_") and word.isupper())
-    for name, value in inherited_variables().items():
-        if (_AFFECTS_BUILDS.fullmatch(name) or name in words or name.startswith(prefixes)) and _counts(name):
-            found[f"the variable {name}"] = process.without_credentials(value)
-    if any(word.endswith("BUILD_VERSION") for word in words):
-        found["the version that the build embeds"] = (
-            job.run.channel,
-            job.run.today if job.run.channel == "nightly" else None,
-        )
+    if embeds_version:
+        date = job.run.today if job.run.channel == "nightly" else None
+        found["the version that the build embeds"] = (job.run.channel, date, job.run.label)
     if git_read is not None:
         found["the git state that the build reads"] = git_read
     return {name: short_hash(value) for name, value in found.items()}
 
 
-def _counts(variable: str) -> bool:
-    return not _NEVER_COUNTS.fullmatch(variable) and not process.is_secret(variable)
-
-
-def _words_in(path: Path) -> set[str]:
-    return _words_of(path, path.stat().st_mtime_ns) if path.is_file() else set()
-
-
-@cache
-def _words_of(path: Path, _time: int) -> set[str]:
-    return set(re.findall(r"[A-Za-z_]\w+", path.read_text(encoding="utf-8", errors="replace"), re.ASCII))
-
-
-def _resolved(job: Job, requirements: list[str]) -> object:
-    """What the requirements mean today. If that cannot be told, a value that equals no other."""
-    listing = job.folder / "requirements.in"
-    listing.write_text("\n".join(requirements))
-    command = uv_command(
-        "pip", "compile", "--quiet", "--no-header", "--no-annotate", "--python", job.tools.python.executable, listing
+def reads_build_version(job: Job, inputs: Iterable[str]) -> bool:
+    """Whether something that the build read names the variable that holds the wheel's version."""
+    paths = [*(job.run.sources.root / name for name in inputs), *find_patches(job.project, job.settings.patches)]
+    if "BUILD_VERSION" in " ".join(job.settings.before_build):
+        return True
+    return any(
+        path.is_file() and path.stat().st_size < 1 << 20 and b"BUILD_VERSION" in path.read_bytes() for path in paths
     )
-    with suppress(process.CommandError):
-        if "file:" not in (resolved := process.run(command, cwd=job.folder, env=uv_variables())):
-            return process.without_credentials(resolved)
-    return os.urandom(8)
+
+
+def _torch_at_hand(job: Job) -> list[str]:
+    """A wheel on disk or an installed torch can be built again under the same version. Its RECORD tells."""
+    variant, records = job.variant, []
+    if variant.torch_environment:
+        sites = map(Path, job.tools.python.paths)
+        records = [file.read_bytes() for site in sites for file in site.glob("torch-*.dist-info/RECORD")]
+    elif variant.torch:
+        for torch in local_torches(variant.python, variant.platform, job.project.indexes):
+            if (torch.build.version, torch.build.accelerator) == (variant.torch, variant.accelerator):
+                with Wheel(torch.path) as wheel:
+                    records.append(wheel.info("RECORD"))
+    return [short_hash(record) for record in records]
+
+
+def neighbours_state(job: Job) -> str:
+    outside = job.run.neighbours.foreseen
+    files = {*outside.files, *(listing.root / name for listing in outside.listings for name in listing.files)}
+    return short_hash([(file.name, SourceFile.of(file).state) for file in sorted(files)])
 
 
 def git_state(job: Job) -> list[object]:
     state: list[object] = []
-    for checkout in (job.run.sources.root / path for path in job.run.sources.checkouts):
+    for checkout in (job.run.sources.root / path for path in job.run.sources.listing.checkouts):
         changes = git(checkout, "status", "--porcelain", "--untracked-files=no")
         # Version tools add the date to a tree with changes.
         state += [changes, job.run.today if changes else None]

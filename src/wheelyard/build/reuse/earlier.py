@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from wheelyard import process, web
 from wheelyard.build.job import Job
+from wheelyard.build.reuse.conditions import project_identity
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, cache_dir, copy_whole
 from wheelyard.wheel.name import WheelName, build_rank
@@ -16,7 +17,7 @@ _KEPT = 3
 
 
 def _store(job: Job) -> Path:
-    return cache_dir("wheels", job.project.stated_name or job.project.root.name, job.variant.name)
+    return cache_dir("wheels", f"{job.project.name}-{project_identity(job)[:8]}", job.variant.name)
 
 
 def keep(job: Job, wheel: Path, identity: str) -> None:

@@ -1,12 +1,10 @@
 """`wheelyard-reuse.json`: what a wheel was made from.
 
-It names no source file and no variable's value: both appear only as short hashes.
+It names nothing of the builder's: source files and conditions appear only as short hashes.
 """
 
 import hashlib
-import os
 import stat
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -18,10 +16,11 @@ LIGHT_SUFFIXES = (".py", ".pyi", ".md", ".rst")
 
 
 class ReuseRecord(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
+    project: str
+    """A hash of its name and its place in the tree."""
     conditions: dict[str, str]
     """A hash of each thing beside the sources that the wheel depends on."""
-    requirements: list[str]
-    outside: list[str]
+    embeds_version: bool
     uses_git: bool
     own_version: str
     own_build_tag: str
@@ -58,21 +57,8 @@ class SourceFile(msgspec.Struct, frozen=True):
             status = None
         if not status or not stat.S_ISREG(status.st_mode):
             return cls(short_hash(path.readlink() if path.is_symlink() else None), False, True)
-        with path.open("rb", buffering=0) as file:
-            digest = record.digest(iter(lambda: file.read(min(status.st_size + 1, 1 << 20)), b""))
-        return cls(digest, bool(status.st_mode & 0o100), is_link)
+        return cls(record.digest_file(path), bool(status.st_mode & 0o100), is_link)
 
     @property
     def state(self) -> str:
         return short_hash(self.digest, self.is_executable)
-
-
-def fingerprint(paths: Iterable[str]) -> str:
-    """Of files and folders outside the project, by size and time, because they can be huge."""
-    facts = []
-    for top in (Path(path).expanduser() for path in sorted(paths)):
-        names = [Path(folder, file) for folder, _, files in os.walk(top) for file in files] if top.is_dir() else [top]
-        for path in sorted(names):
-            if path.exists() and path.suffix != ".pyc":
-                facts.append((path.name, (status := path.stat()).st_size, status.st_mtime_ns))
-    return short_hash(facts)

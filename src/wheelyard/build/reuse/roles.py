@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from wheelyard.build.checkout import find_patches
 from wheelyard.build.job import Job
 from wheelyard.build.reuse.record import LIGHT_SUFFIXES, SourceFile
 from wheelyard.build.reuse.watch import Reads
+from wheelyard.build.source.patches import find_patches
 from wheelyard.wheel import record
 from wheelyard.wheel.archive import Wheel
 
@@ -27,8 +27,10 @@ def forces_rebuild(job: Job, name: str) -> bool:
     relative = posixpath.relpath(name, job.run.sources.project.as_posix())
     globs = (
         spelling
-        for glob in job.settings.rebuild_on
-        for spelling in (glob, glob.replace("**/", ""), f"{glob.rstrip('/')}/*")
+        for glob in (
+            posixpath.normpath(glob.strip().replace("\\", "/")).lstrip("/") for glob in job.settings.rebuild_on
+        )
+        for spelling in (glob, glob.replace("**/", ""), f"{glob}/*".removeprefix("./"))
     )
     return any(fnmatchcase(relative, glob) for glob in globs)
 

@@ -28,15 +28,14 @@ class Reads(msgspec.Struct, frozen=True):
     """Opened by compilers, CMake, shells or anything else; or moved, linked or deleted."""
     copies: set[str]
     """Python files elsewhere in the job's folder that were run or read, like those in build/lib."""
-    outside: set[str]
-    """What the project's code or a compiler's command line names, outside the job and the cache."""
 
 
 class Watch:
     """The kernel counts every open, and Python's audit hook (startup.py) says which of them were the backend's."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, is_on: bool) -> None:
         self._job = job
+        self._is_on = is_on
         self._opens: Counter[str] = Counter()
         self._folders: dict[int, str] = {}
         self._is_complete = False
@@ -47,7 +46,7 @@ class Watch:
     def __enter__(self) -> Self:
         # Past the kernel's limits on watches, every file counts as read.
         with suppress(OSError):
-            if sys.platform == "linux":
+            if sys.platform == "linux" and self._is_on:
                 self._inotify = INotify()
                 changes = flags.MOVED_FROM | flags.ATTRIB | flags.DELETE
                 # With closes between them, two opens of one file are not merged into one event.
@@ -57,10 +56,11 @@ class Watch:
         return self
 
     def _watch_folders(self, mask: int) -> None:
-        sources = self._job.run.sources
+        sources = self._job.run.sources.listing
         for folder in {*sources.folders, *((checkout / ".git").as_posix() for checkout in sources.checkouts)}:
-            if (self._job.source_copy / folder).is_dir():
-                self._folders[self._inotify.add_watch(self._job.source_copy / folder, mask)] = folder
+            path = self._job.source_copy / folder
+            if path.is_dir():
+                self._folders[self._inotify.add_watch(path, mask)] = folder
         self._is_complete = True
 
     def __exit__(self, *_: object) -> None:
@@ -86,30 +86,22 @@ class Watch:
                 return
 
     def reads(self) -> Reads:
-        job, sources = self._job, self._job.run.sources
+        job, sources = self._job, self._job.run.sources.listing
         source, folder = f"{job.source_copy}/", f"{job.folder}/"
-        packed, by_python, copies, outside = Counter[str](), Counter[str](), set(), set()
-        for entry in _entries(job.folder / "trace", "\0"):
+        packed, by_python, copies = Counter[str](), Counter[str](), set()
+        for entry in _entries(job.folder / "trace"):
             kind, path = entry[0], entry[1:]
             if f"{path}/".startswith(source):
                 (packed if kind == "P" else by_python)[path[len(source) :]] += 1
             if kind != "P" and path.startswith(folder) and path.endswith(".py"):
                 copies.add(path)
-            elif kind == "R" and Path(path).is_file():
-                outside.add(path)
-        for argument in set(_entries(job.folder / "arguments", "\n")):
-            if (start := argument.find("/")) >= 0 and argument[:start] in ("", "-I", "-L", "-isystem", "-isystem="):
-                outside.add(posixpath.normpath(argument[start:]))
         by_others = set(self._opens - packed - by_python)
         # A count that is too high for one file may hide another program's read of the next.
         excess = (packed + by_python - self._opens).keys() & set(sources.files)
         if not self._is_complete or any(not (job.source_copy / name).is_symlink() for name in excess):
             by_others = {*sources.files, *sources.folders, ".git"}
-        cache = f"{job.folder.parents[1]}/"
-        return Reads(
-            set(packed), set(by_python), by_others, copies, {path for path in outside if not path.startswith(cache)}
-        )
+        return Reads(set(packed), set(by_python), by_others, copies)
 
 
-def _entries(log: Path, separator: str) -> list[str]:
-    return list(filter(None, os.fsdecode(log.read_bytes()).split(separator))) if log.is_file() else []
+def _entries(log: Path) -> list[str]:
+    return list(filter(None, os.fsdecode(log.read_bytes()).split("\0"))) if log.is_file() else []

@@ -8,15 +8,8 @@ from fnmatch import translate
 from wheelyard.binary.demangle import demangled
 from wheelyard.check.findings import Problem, rule
 from wheelyard.check.subject import Subject
-from wheelyard.errors import InputError, listing
-
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmg]?)(i?)b?")
-
-
-def parse_size(text: str) -> int:
-    if not (match := _SIZE.fullmatch(text.strip().lower())):
-        raise InputError(f"{text!r} is not a size", "Write `check.max-size` like 850MB or 2GiB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))
+from wheelyard.errors import listing
+from wheelyard.files import parse_size
 
 
 @rule("error")

@@ -127,6 +127,13 @@ def duplicate_library(subject: Subject) -> Iterator[Problem]:
 
 
 @rule("error")
+def lfs_pointer(subject: Subject) -> Iterator[Problem]:
+    """A member is a Git LFS pointer, and not the file that it stands for."""
+    pointers = ((name, "is a Git LFS pointer, not the file itself") for name in subject.contents.lfs_pointers)
+    yield from _grouped(pointers, "Run `git lfs pull`, and build again.")
+
+
+@rule("error")
 def pypi(subject: Subject) -> Iterator[Problem]:
     """With `--for pypi`: PyPI would refuse the upload, for its zip layout, name, version, tags, metadata, entry
     points or size."""

@@ -1,16 +1,13 @@
 """The compiler cache, set up to hit across Pythons and checkouts."""
 
-import posixpath
 import re
 import shutil
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from wheelyard import process
-from wheelyard.config.sources import Sources
 from wheelyard.errors import InputError
 from wheelyard.files import cache_dir
 from wheelyard.matrix.axes import Platform
@@ -18,7 +15,6 @@ from wheelyard.progress import Progress
 from wheelyard.provision.conda import conda_prefix
 
 _OLDEST = (4, 7)
-_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
 
 
 class CacheStats(msgspec.Struct, frozen=True):
@@ -42,25 +38,21 @@ def find_ccache(variant: str, progress: Progress) -> Path | None:
     return None
 
 
-def cache_variables(ccache: Path, folder: Path, sources: Sources, remote: str, toolchain: object) -> dict[str, str]:
-    """`toolchain` is hashed too: ccache sees neither a sysroot nor the compiler behind nvcc's wrapper."""
-    # Nor can it see that a new header now hides the one that an object was built with.
-    headers = [file for file in sources.files if file.endswith(_HEADERS)]
-    names = Counter(map(posixpath.basename, headers))
-    rivals = [file for file in headers if names[posixpath.basename(file)] > 1]
-    unseen = folder / "unseen-by-ccache"
-    unseen.write_text(ascii([toolchain, rivals]))
-    return ({"CCACHE_REMOTE_STORAGE": remote} if remote else {}) | {
-        "WHEELYARD_CCACHE": str(ccache),
+def cache_variables(folder: Path, remote: str) -> dict[str, str]:
+    """The launcher adds its own key to each compile's, so none of these settings can make an object stale."""
+    variables = {
         "CCACHE_DIR": str(cache_dir("ccache")),
         "CCACHE_BASEDIR": str(folder),
         "CCACHE_NOHASHDIR": "1",
+        "CCACHE_DEPEND": "1",
         "CCACHE_COMPILERCHECK": "content",
-        "CCACHE_EXTRAFILES": str(unseen),
         "CCACHE_STATSLOG": str(folder / "ccache-stats"),
         # The files are a private copy, so they are new and yet never change during a compile.
         "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
     }
+    if remote:
+        variables["CCACHE_REMOTE_STORAGE"] = remote
+    return variables
 
 
 def read_stats(folder: Path) -> CacheStats:

@@ -1,0 +1,1 @@
+"""What stands between a build and its compilers: the launcher and the cache."""

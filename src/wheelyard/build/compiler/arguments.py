@@ -1,0 +1,109 @@
+"""Reads and rewrites the command line of gcc, clang or nvcc."""
+
+import os
+import re
+
+from wheelyard.build.compiler.settings import LauncherSettings
+
+_SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+|C|CPP|cu|m|mm|S)", re.DOTALL)
+_OUTPUT_OPTIONS = {"-o", "--output-file", "-MF", "-MT", "-MQ", "-MJ", "--dependency-output", "--dependency-target-name"}
+_DEPENDENCY_FLAGS = {"-MD", "-MMD", "-MP", "--generate-dependencies-with-compile"}
+_COMPILE_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
+_TAKES_A_VALUE = {"-include", "-imacros", "-D", "-U", "-x", "-Xcompiler", "-Xlinker", "-Xclang", "--pre-include"}
+_JOINED_TO_A_FOLDER = ("-I", "-isystem=", "-isystem", "-iquote", "-idirafter", "")
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+
+
+def sources_of(arguments: list[str]) -> list[str]:
+    return [
+        argument
+        for before, argument in zip(["", *arguments], arguments, strict=False)
+        if _SOURCE.fullmatch(argument)
+        and not argument.startswith("-")
+        and before not in _OUTPUT_OPTIONS
+        and before not in _TAKES_A_VALUE
+    ]
+
+
+def compiles_only(arguments: list[str]) -> bool:
+    return not _COMPILE_FLAGS.isdisjoint(arguments) and {"-E", "-S", "-M", "-MM"}.isdisjoint(arguments)
+
+
+def writes_dependencies(arguments: list[str]) -> bool:
+    return any(argument in ("-MD", "-MMD") or argument.startswith("-Wp,-M") for argument in arguments)
+
+
+def without_outputs(arguments: list[str]) -> list[str]:
+    kept = []
+    rest = iter(arguments)
+    for argument in rest:
+        if argument in _OUTPUT_OPTIONS:
+            next(rest, None)
+        elif argument not in _DEPENDENCY_FLAGS and not argument.startswith(("-o", "-MF", "-MT", "-MQ", "-Wp,-M")):
+            kept.append(argument)
+    return kept
+
+
+def for_nvcc(arguments: list[str], settings: LauncherSettings) -> list[str]:
+    """In the short spellings, which ccache knows, and with the real host compiler in place of its wrapper."""
+    short = {"--generate-dependencies-with-compile": "-MD", "--dependency-output": "-MF"}
+    rewritten: list[str] = []
+    for argument in arguments:
+        option, equals, value = argument.rpartition("=")
+        if value in settings.compilers and option in ("", "-ccbin", "--compiler-bindir"):
+            program, *flags = settings.compilers[value]
+            rewritten += [option + equals + program, *(f"-Xcompiler={flag}" for flag in flags)]
+        else:
+            rewritten.append(short.get(argument, argument))
+    return rewritten
+
+
+def with_targets_libraries(arguments: list[str], settings: LauncherSettings) -> list[str]:
+    """When cross-compiling, the backend imports this machine's torch, and the linker needs the target's."""
+    if not settings.target_site:
+        return arguments
+    own = f"(?:{re.escape(settings.site)}|{re.escape(settings.job)}/site)(?=/torch/lib|/nvidia/[^/]+/lib)"
+    return [re.sub(own, lambda _: settings.target_site, argument) for argument in arguments]
+
+
+def with_relative_inputs(arguments: list[str], settings: LauncherSettings) -> list[str]:
+    """The paths of inputs end up in objects, and these are the same in every job."""
+    rewritten = []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        option = next((option for option in _JOINED_TO_A_FOLDER if argument.startswith(f"{option}/")), None)
+        if option is None or before in _OUTPUT_OPTIONS:
+            rewritten.append(argument)
+        else:
+            rewritten.append(option + relative_path(argument.removeprefix(option), settings))
+    return rewritten
+
+
+def relative_search_variables(settings: LauncherSettings) -> dict[str, str]:
+    return {
+        name: os.pathsep.join(relative_path(entry, settings) for entry in os.environ[name].split(os.pathsep))
+        for name in _SEARCH_VARIABLES
+        if name in os.environ
+    }
+
+
+def relative_path(path: str, settings: LauncherSettings) -> str:
+    """Only its start is replaced, since `..` after a link does not undo it."""
+    here = os.getcwd()
+    if not is_inside(here, settings.job):
+        return path
+    for folder, link in settings.links.items():
+        if is_inside(path, folder) and not is_inside(here, folder):
+            path = link + path.removeprefix(folder)
+            break
+    if not is_inside(path, settings.job):
+        return path
+    steps = []
+    while not is_inside(path, here):
+        here = os.path.dirname(here)
+        steps.append("..")
+    relative = "/".join(filter(None, [*steps, path.removeprefix(here).lstrip("/")])) or "."
+    return f"./{relative}" if relative.startswith(("-", "@")) else relative
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(f"{folder}/")
