@@ -205,7 +205,7 @@ def test_the_torch_example_with_real_torch(cli, tmp_path):
     assert (built["smoke"]["glibc"], built["check"]["findings"], built["size"] < 5_000_000) == ("2.28", [], True)
 
 
-PNG = {"prelude": "#include <png.h>", "answer": "png_access_version_number() == PNG_LIBPNG_VER_NUMBER"}
+PNG = {"prelude": "#include <png.h>", "answer": "png_access_version_number() == PNG_LIBPNG_VER"}
 
 
 def test_every_way_of_finding_a_library_finds_condas_and_its_licence_ships(cli, tmp_path):

@@ -54,7 +54,10 @@ def build_elsewhere(
         host_of(on)
         with scratch_dir() as scratch:
             more = [] if container is None else [f"--container={container}"]
-            return run_over_ssh(on, Parcel(scratch, loaded, folder, options), more, progress)
+            parcel = Parcel(scratch, loaded, folder, options, is_leaving=True)
+            if parcel.withheld:
+                progress.note(host_of(on), f"not sent, as they may hold credentials: {listing(parcel.withheld, 20)}")
+            return run_over_ssh(on, parcel, more, progress)
     if container is None:
         return build_wheels(project, folder, options, progress=progress)
     return _Containers(loaded, folder, options, progress).build(container)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -18,11 +19,15 @@ from wheelyard.build.source.layout import Layout
 from wheelyard.build.source.neighbours import Neighbours
 from wheelyard.build.source.patches import find_patches
 from wheelyard.config.project import Project
-from wheelyard.config.sources import Sources
+from wheelyard.config.sources import Listing, Sources
 from wheelyard.errors import FaultError, InputError, WheelyardError
 from wheelyard.files import cache_dir, copy_whole
 from wheelyard.progress import Progress
 
+_CREDENTIALS = re.compile(
+    r"\.env(rc|\..+)?|\.(pypirc|netrc|npmrc|git-credentials)|id_(rsa|ecdsa|ed25519)"
+    r"|\.?(secrets?|credentials)(\.(json|toml|ya?ml|ini|txt|env))?"
+)
 _MAIN = "from wheelyard.cli.main import run\n\nrun()\n"
 
 
@@ -33,7 +38,10 @@ class _Result(msgspec.Struct):
 
 
 class Parcel:
-    def __init__(self, folder: Path, project: Project, wheel_dir: Path, options: BuildOptions) -> None:
+    def __init__(
+        self, folder: Path, project: Project, wheel_dir: Path, options: BuildOptions, *, is_leaving: bool = False
+    ) -> None:
+        """`is_leaving` says that it goes to another machine, and not to a container on this one."""
         self.folder, self.project, self._wheel_dir, self._options = folder, project, wheel_dir, options
         self._log_dir = Path(options.log_dir or cache_dir("logs")).absolute()
         shutil.copytree(
@@ -46,6 +54,8 @@ class Parcel:
         (folder / "out").mkdir()
         sources = Sources(project, (wheel_dir, self._log_dir))
         layout = Layout.with_whole_paths(sources.root, folder / "tree")
+        self.withheld = _withhold_credentials(sources.listing) if is_leaving else []
+        """The ignored files that are not sent."""
         copy_tree(sources.listing, Neighbours(sources).foreseen, layout, standalone=True)
         for settings in (project.config, *project.config.overrides):
             for patch in find_patches(project, settings.patches):
@@ -129,6 +139,13 @@ class Parcel:
             failures = {n: FaultError(text) if n == TIME_LIMIT else error(text) for n, text in result.failed.items()}
             raise BuildFailed(failures, built, result.unfinished)
         return built
+
+
+def _withhold_credentials(listing: Listing) -> list[str]:
+    withheld = {name for name in listing.ignored if _CREDENTIALS.fullmatch(name.rpartition("/")[2])}
+    listing.files = [name for name in listing.files if name not in withheld]
+    listing.links = [name for name in listing.links if name not in withheld]
+    return sorted(withheld)
 
 
 class Relay:

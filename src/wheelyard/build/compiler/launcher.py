@@ -83,7 +83,9 @@ def _refuse_host_headers(source: str, files: list[str], settings: LauncherSettin
     for file in files:
         real = folders[os.path.dirname(file)] + os.path.basename(file)
         real = os.path.realpath(real) if os.path.islink(real) else real
-        if real.startswith(_HOST_FOLDERS) and not real.startswith(tuple(settings.host_allowed)):
+        # CMake keeps the sources of its own probes in a `share` folder.
+        is_hosts = real.startswith(_HOST_FOLDERS) and not real.startswith("/usr/src/") and "/share/" not in real
+        if is_hosts and not real.startswith(tuple(settings.host_allowed)):
             with open(os.path.join(settings.job, HOST_HEADERS_LOG), "ab") as log:
                 log.write(os.fsencode(real) + b"\n")
             sys.exit(f"{source}:1: error: it reads this machine's own headers ({real}), and the build has a floor")
