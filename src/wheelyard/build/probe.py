@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import importlib.metadata
 import json
@@ -98,6 +99,8 @@ def _in_child(action: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
 
 
 def main() -> None:
+    # Importing torch makes many objects and little garbage.
+    gc.disable()
     request = json.loads(Path(sys.argv[1]).read_bytes())
     torch = importlib.import_module("torch") if request["torch"] else None
     if sys.argv[3:]:
@@ -120,3 +123,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # Nothing of the wheel was loaded in this process, and unloading torch takes long.
+    if not sys.argv[3:]:
+        os._exit(0)

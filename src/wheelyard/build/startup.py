@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import json
 import os
 import re
@@ -24,6 +25,8 @@ _FINDS_FILES = re.compile(r"/(_?distutils|setuptools(_scm)?|vcs_versioning|sciki
 def start(settings_file: str) -> None:
     with open(settings_file, "rb") as file:  # noqa: PTH123
         settings = json.load(file)
+    # Importing torch makes many objects and little garbage.
+    gc.set_threshold(200_000)
     sysconfig.get_config_vars().update(settings["config"])
     _trace(settings["trace"], settings["source"], settings["own"])
 
