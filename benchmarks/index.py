@@ -1,10 +1,14 @@
-"""A first index of 1,000 wheels beside index-503 and simple503; one more wheel into a full index and an empty one."""
+"""A first index beside index-503 and simple503; one more wheel into a full index and an empty one; and pruning.
+
+Usage: python benchmarks/index.py [first] [more] [prune]
+"""
 
 import base64
 import hashlib
 import os
 import shutil
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -32,8 +36,8 @@ def write_wheels(folder: Path, count: int, projects: int, size: int, first: int 
     return folder
 
 
-def first_index(folder: Path, size: int) -> None:
-    wheels, out = write_wheels(folder / f"wheels{size}", 1000, 10, size), folder / "out"
+def first_index(folder: Path, count: int, size: int) -> None:
+    wheels, out = write_wheels(folder / f"wheels{size}", count, 10, size), folder / "out"
     add = ["wheelyard", "index", "add", out, wheels, "--channel", "release"]
 
     def clear(_: str) -> None:
@@ -48,7 +52,7 @@ def first_index(folder: Path, size: int) -> None:
         "wheelyard, with copies": [*add, "--force"],
         "wheelyard, with check": add,
     }
-    report(f"a first index of 1,000 wheels of {size // 1000} kB", race(commands, 3, clear), "index-503")
+    report(f"a first index of {count:,} wheels of {size // 1000} kB", race(commands, 5, clear), "simple503")
 
 
 def one_more(folder: Path, projects: int) -> None:
@@ -71,9 +75,24 @@ def one_more(folder: Path, projects: int) -> None:
     report(f"one more wheel; {projects} projects", race(commands, 9, next_wheel), "into none")
 
 
+def prune(folder: Path, count: int) -> None:
+    site, wheels = folder / "pruned", write_wheels(folder / "nightlies", count, 10, 20_000)
+    commands = {
+        "add": ["wheelyard", "index", "add", site, wheels, "--channel", "nightly"],
+        "prune": ["wheelyard", "index", "prune", site, "--keep", "1", "--yes"],
+    }
+    report(f"{count:,} wheels of 20 kB", race(commands, 1), "add")
+
+
 if __name__ == "__main__":
+    chosen = sys.argv[1:] or ["first", "more", "prune"]
     with workspace() as work:
-        for wheel_size in (20_000, 1_000_000):
-            first_index(work, wheel_size)
-        for project_count in (1, 50, 5000):
-            one_more(work, project_count)
+        if "first" in chosen:
+            first_index(work, 3000, 200_000)
+            first_index(work, 1000, 20_000)
+            first_index(work, 1000, 1_000_000)
+        if "more" in chosen:
+            for project_count in (1, 50, 5000):
+                one_more(work, project_count)
+        if "prune" in chosen:
+            prune(work, 50_000)

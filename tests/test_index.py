@@ -2,7 +2,6 @@ import html
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -14,13 +13,13 @@ from pathlib import Path
 
 import boto3
 import pytest
-import uv
 from moto.server import ThreadedMotoServer
 
 import wheelyard
 from wheelyard.index import s3, stores
 from wheelyard.index.serve import index_server, install_lines
 
+from support import indexes
 from support.binaries import needs
 from support.projects import write
 from support.servers import serving
@@ -87,16 +86,7 @@ def listed(url):
 
 
 def install(line, folder):
-    """Run an install line in a new environment, and return what is there afterwards."""
-    shutil.rmtree(folder, ignore_errors=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    tools = f'pip() {{ "{sys.executable}" -m pip --python "{folder}/bin/python" "$@" -q; }}; uv() {{ "{uv.find_uv_bin()}" "$@" -q; }}'
-    subprocess.run(
-        ["sh", "-ec", f"{tools}; {line}"],
-        check=True,
-        env=os.environ | {"VIRTUAL_ENV": str(folder), "UV_NO_CACHE": "1", "PIP_NO_CACHE_DIR": "1"},
-    )
-    return sorted(path.stem for path in folder.glob("lib/*/site-packages/*.dist-info"))
+    return sorted(f"{name}-{version}" for name, (version, _) in indexes.install(line, folder).items())
 
 
 @pytest.mark.parametrize("tool", ["pip", "uv pip"])
@@ -197,7 +187,7 @@ def test_promote_yank_and_prune(cli, place, wheel, tmp_path, monkeypatch):
     assert len(listed(f"{url}/nightly/cpu/demo/")) == 3
     cli("index", "prune", destination, "--keep", "1", "--older-than", "30d", "--yes").ok()
     assert listed(f"{url}/nightly/cpu/demo/") + listed(f"{url}/nightly/cu130/demo/") == [nightlies[2].name, rare.name]
-    assert len([key for key, _ in stores.open_store(destination).list("files/nightly/") if ".whl" in key]) == 4
+    assert len([key for key in stores.open_store(destination).keys("files/nightly/") if ".whl" in key]) == 4
     cli("index", "add", destination, nightlies[0], "--channel", "nightly").fails(2, "pruned")
     cli("index", "verify", destination).ok()
 
@@ -232,7 +222,7 @@ def test_a_publisher_that_loses_a_race_keeps_its_requirements(wheel, tmp_path, m
 
     monkeypatch.setattr(stores.FolderStore, "write", lose_once)
     wheelyard.index_add("site", [wheel(requires=["more"])], "test", pass_through=False)
-    assert json.loads((tmp_path / "site" / lost[0]).read_text())["requires"] == ["more"]
+    assert json.loads((tmp_path / "site" / lost[0]).read_text())["requirements"].popitem()[1] == ["more"]
 
 
 class Killed(BaseException):
@@ -305,8 +295,8 @@ def test_verify_finds_damage_and_rebuild_needs_only_the_wheels(cli, wheel, tmp_p
     assert re.findall(r'href="[^"]+"', (tmp_path / "site/release/cpu/demo/index.html").read_text()) == re.findall(
         r'href="[^"]+"', page
     )
-    write(tmp_path / "site", {"wheelyard-index.json": '{"format": 2}'})
-    cli("index", "add", "site", wheel("3"), "--channel", "release").fails(2, "format 2")
+    write(tmp_path / "site", {"wheelyard-index.json": '{"format": 3}'})
+    cli("index", "add", "site", wheel("3"), "--channel", "release").fails(2, "format 3")
 
 
 def test_wheels_that_live_elsewhere_and_json_from_our_server(cli, wheel, tmp_path):
@@ -353,21 +343,22 @@ def test_promotion_to_pypi(cli, wheel, tmp_path, monkeypatch):
     assert Path(copy).read_bytes() in received[0]
 
 
-def test_a_folder_is_called_an_only_index_just_while_its_dependencies_have_pages(cli, wheel, tmp_path, monkeypatch):
-    def complete():
-        return re.findall(r'"complete":(\[.*?\])', (tmp_path / "site/index.html").read_text())
+def test_a_line_has_one_step_just_while_its_dependencies_have_pages(cli, wheel, tmp_path):
+    def steps():
+        return [line.count("pip install") for line in install_lines("site", "")]
 
     wheelyard.index_add("others", [wheel(name="first"), wheel(name="second")], "pypi")
     with serving(tmp_path) as url:
-        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{url}/others/pypi/cpu")
-        cli("index", "add", "site", wheel(requires=["first"]), "--channel", "test").ok()
-        assert complete() == ['["cpu"]']
-        cli(
-            "index", "add", "site", wheel(name="more", requires=["second"]), "--channel", "test", "--no-pass-through"
-        ).ok()
-        assert complete() == ["[]"]
-        cli("index", "add", "site", wheel("2.0", requires=["first"]), "--channel", "test").ok()
-        assert complete() == ['["cpu"]']
+        add = ["index", "add", "site", "--channel", "test"]
+        warning = cli(*add, wheel(requires=["first"]), "--dependency-index", "http://127.0.0.1:1").ok().err
+        assert "http://127.0.0.1:1/first/ cannot be reached" in warning and steps() == [2]
+        cli(*add, wheel(requires=["first"]), "--dependency-index", f"{url}/others/pypi/cpu").ok()
+        assert steps() == [1]
+        cli(*add, wheel(name="more", requires=["second"]), "--no-pass-through").ok()
+        cli(*add, wheel("2.0", requires=["first"])).ok()
+        assert steps() == [2, 2]
+        cli(*add, wheel("2.0", requires=["first"]), "--pass-through").ok()
+        assert steps() == [1, 1]
         assert install(f"pip install more --index-url {url}/site/test/cpu/", tmp_path / "env") == [
             "more-1.0",
             "second-1.0",
@@ -377,10 +368,16 @@ def test_a_folder_is_called_an_only_index_just_while_its_dependencies_have_pages
 def test_torchvision_comes_from_where_torch_does(cli, wheel, tmp_path, monkeypatch):
     for channel, label in (("pypi", ""), ("pytorch", "+cu126")):
         pair = [wheel(f"2.14.1{label}", "torch"), wheel(f"0.29.1{label}", "torchvision", requires=["torch==2.14.1"])]
-        wheelyard.index_add("others", pair, channel)
+        wheelyard.index_add("others", pair, channel, pass_through=False)
     with serving(tmp_path) as url:
-        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{url}/others/pypi/cpu")
-        flags = ["--channel", "test", "--torch-index", f"{url}/others/pytorch/{{accelerator}}"]
+        flags = [
+            "--channel",
+            "test",
+            "--dependency-index",
+            f"{url}/others/pypi/cpu",
+            "--torch-index",
+            f"{url}/others/pytorch/{{accelerator}}",
+        ]
         cli("index", "add", "site", wheel("1.0+cu126", requires=["torchvision"]), *flags).ok()
         installed = install(f"pip install demo --index-url {url}/site/test/cu126/", tmp_path / "env")
     assert installed == ["demo-1.0+cu126", "torch-2.14.1+cu126", "torchvision-0.29.1+cu126"]
@@ -435,11 +432,12 @@ def test_the_landing_pages_lines_install_the_right_torch(cli, wheel, tmp_path, m
             "release",
             "--torch-index",
             f"{url}/others/pytorch/{{accelerator}}",
+            f"--dependency-index={url}/others/pypi/cpu",
             *flags,
         ).ok()
         assert not outcome.err
         lines = shown_by_chromium(f"{url}/site/#accelerator=cu126", tmp_path / "profile")
-        assert ("--extra-index-url" in lines["pip"]) == bool(flags)
+        assert ("&&" in lines["pip"]) == bool(flags)
         write(
             tmp_path / "app",
             {"pyproject.toml": lines["project"].replace("[project]", '[project]\nname = "app"\nversion = "1"')},
@@ -477,15 +475,3 @@ def test_archives_are_published_with_a_latest_name(cli, tmp_path, place):
     assert fetched("release/libdemo/libdemo-2.0%2Bcpu-linux_x86_64.zip") == archive("2.0").read_bytes()
     cli("index", "verify", destination).ok()
     cli("index", "add", destination, write_zip(new, {"other": b""}), "--channel", "nightly").fails(2, "other contents")
-
-
-@needs("chromium")
-def test_no_other_index_is_named_unless_it_is_needed(cli, wheel, tmp_path):
-    wheels = [wheel("1.0", "leaf"), wheel("1.0", requires=["leaf"]), wheel("1.0", "outer", requires=["elsewhere"])]
-    wheelyard.index_add("site", [*wheels, wheel("1.0", "top", requires=["outer"])], "release", pass_through=False)
-    expected = {"demo": "--index-url", "leaf": "--index-url", "outer": "--extra-index-url", "top": "--extra-index-url"}
-    assert {line.split()[2].partition("=")[0]: line.split()[3] for line in install_lines("site", "")} == expected
-    with serving(tmp_path) as url:
-        for project in ("demo", "top"):
-            shown = shown_by_chromium(f"{url}/site/#project={project}", tmp_path / "profile")
-            assert shown["pip"].split()[3] == expected[project]

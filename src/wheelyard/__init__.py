@@ -55,14 +55,14 @@ if TYPE_CHECKING:
     from wheelyard.generate.images import generate_images as generate_images
     from wheelyard.generate.output import Generated as Generated
     from wheelyard.generate.workflows import generate_workflows as generate_workflows
-    from wheelyard.index.add import Published as Published
     from wheelyard.index.add import index_add as index_add
     from wheelyard.index.manage import index_promote as index_promote
-    from wheelyard.index.manage import index_prune as index_prune
-    from wheelyard.index.manage import index_rebuild as index_rebuild
     from wheelyard.index.manage import index_yank as index_yank
+    from wheelyard.index.prune import index_prune as index_prune
+    from wheelyard.index.publish import Published as Published
     from wheelyard.index.pypi import prepare_for_pypi as prepare_for_pypi
     from wheelyard.index.pypi import upload_to_pypi as upload_to_pypi
+    from wheelyard.index.rebuild import index_rebuild as index_rebuild
     from wheelyard.index.serve import index_server as index_server
     from wheelyard.index.verify import index_verify as index_verify
     from wheelyard.init.write import Initialised as Initialised
@@ -118,8 +118,11 @@ _EXPORTS = {
     "generate.images": ("generate_images",),
     "generate.output": ("Generated",),
     "generate.workflows": ("generate_workflows",),
-    "index.add": ("Published", "index_add"),
-    "index.manage": ("index_promote", "index_prune", "index_rebuild", "index_yank"),
+    "index.add": ("index_add",),
+    "index.manage": ("index_promote", "index_yank"),
+    "index.prune": ("index_prune",),
+    "index.publish": ("Published",),
+    "index.rebuild": ("index_rebuild",),
     "index.pypi": ("prepare_for_pypi", "upload_to_pypi"),
     "index.serve": ("index_server",),
     "index.verify": ("index_verify",),

@@ -1,8 +1,10 @@
 """Threads for the work that releases the GIL: inflating, deflating, hashing and child processes."""
 
 import os
+import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,6 +13,7 @@ Result = TypeVar("Result")
 
 # Each worker holds some megabytes, and the GIL leaves nothing to gain beyond this many.
 _MOST_WORKERS = 16
+_FEWEST_IN_A_BATCH = 50
 
 
 def usable_cpus() -> int:
@@ -36,3 +39,24 @@ def map_streaming(function: Callable[[Item], Result], items: Iterable[Item]) -> 
                 yield pending.popleft().result()
         for future in pending:
             yield future.result()
+
+
+def map_in_batches(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map_all` for many calls that are each too short to be worth a task."""
+    size = max(_FEWEST_IN_A_BATCH, -(-len(items) // usable_cpus()))
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    return [result for batch in map_all(lambda batch: list(map(function, batch)), batches) for result in batch]
+
+
+def map_in_processes(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For many calls that hold the GIL. Few calls, or a process that cannot safely fork, get threads."""
+    workers = min(usable_cpus(), _MOST_WORKERS, len(items) // _FEWEST_IN_A_BATCH)
+    if workers < 2 or sys.platform != "linux" or threading.active_count() > 1:
+        return map_all(function, items)
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    if multiprocessing.current_process().daemon:
+        return map_all(function, items)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+        return list(pool.map(function, items, chunksize=_FEWEST_IN_A_BATCH))

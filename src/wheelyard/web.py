@@ -1,23 +1,19 @@
 """The one way to fetch a URL, and to read the links of an index's page."""
 
 import base64
-import html
-import re
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from wheelyard.errors import InputError
 from wheelyard.process import without_credentials
 
 _SECONDS_TO_WAIT = 60
 _PAUSES = (0.5, 2)
-_ANCHOR = re.compile(r"<a\s([^>]*)>", re.IGNORECASE)
-_ATTRIBUTE = re.compile(r"""([\w-]+)\s*=\s*(?:"([^"]*)"|'([^']*)')""")
 
 
 def open_url(url: str, headers: Mapping[str, str] | None = None) -> HTTPResponse:
@@ -51,14 +47,3 @@ def read_source(place: str, base: Path, headers: Mapping[str, str] | None = None
             if not pauses or (isinstance(error, HTTPError) and error.code < 500):
                 raise InputError(f"{without_credentials(place)} cannot be fetched: {error}") from None
             time.sleep(pauses.pop(0))
-
-
-def index_links(page: str) -> Iterator[tuple[str, str, dict[str, str]]]:
-    """The name, the URL and the attributes of each file on a PEP 503 page."""
-    with open_url(page, {"Accept": "text/html"}) as response:
-        text, base = response.read().decode(), response.url
-    for anchor in _ANCHOR.findall(text):
-        attributes = {name.lower(): html.unescape(one or other) for name, one, other in _ATTRIBUTE.findall(anchor)}
-        url = urljoin(base, attributes.get("href", ""))
-        if (file := unquote(urlsplit(url).path).rpartition("/")[2]) and url.startswith(("https://", "http://")):
-            yield file, url, attributes

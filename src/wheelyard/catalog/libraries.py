@@ -93,6 +93,8 @@ class Libraries(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fiel
 
     def extended(self, declared: Mapping[str, Provider]) -> "Libraries":
         """With the user's providers, which take the libraries that they name from the catalog's."""
+        if not declared:
+            return self
         claimed = [glob for provider in declared.values() for glob in provider.libraries]
         providers = {
             package: msgspec.structs.replace(

@@ -24,6 +24,9 @@ from wheelyard.wheel.zipreader import DamagedArchiveError
 
 _TORCH_REQUEST = re.compile(r"torch(?:==?([\w.+]+))?")
 
+Checked = tuple[Verdict, Sibling | None]
+"""A wheel's verdict, and what the rules about whole releases need of it."""
+
 
 def check_wheels(
     paths: Iterable[Path | str],
@@ -51,7 +54,7 @@ def check_wheels(
                 _check_file(w, target, settings, shared, given, requests[-1][1] or "" if requests else None)
                 for w in wheels_in(path)
             ]
-            verdicts += _with_release_findings(results)
+            verdicts += with_release_findings(results)
     return verdicts
 
 
@@ -84,7 +87,7 @@ def wheel_subject(
 
 def _check_file(
     path: Path, target: Target, settings: CheckSettings, shared: Surroundings, given: list[Path], torch: str | None
-) -> tuple[Verdict, Sibling | None]:
+) -> Checked:
     try:
         with Wheel(path) as wheel:
             subject = wheel_subject(wheel, scan(wheel), shared, target, settings)
@@ -95,10 +98,21 @@ def _check_file(
             with Surroundings([*given, fetch_torch(subject, torch)]) as subject.surroundings:
                 return judge(subject, str(path), "wheel", "both"), Sibling.of(subject)
     except DamagedArchiveError as error:
-        return Verdict(str(path), [RULES["corrupt-archive"].finding(Problem(None, error.cause, error.fix))]), None
+        return damaged(str(path), error)
 
 
-def _with_release_findings(results: list[tuple[Verdict, Sibling | None]]) -> list[Verdict]:
+def check_open_wheel(wheel: Wheel, shown_as: str) -> Checked:
+    """With the wheel's own settings, and against nothing."""
+    with Surroundings() as surroundings:
+        subject = wheel_subject(wheel, scan(wheel), surroundings, Target(), CheckSettings())
+        return judge(subject, shown_as, "wheel", "both"), Sibling.of(subject)
+
+
+def damaged(file: str, error: DamagedArchiveError) -> Checked:
+    return Verdict(file, [RULES["corrupt-archive"].finding(Problem(None, error.cause, error.fix))]), None
+
+
+def with_release_findings(results: list[Checked]) -> list[Verdict]:
     releases: dict[tuple[str, str], list[Sibling]] = {}
     for sibling in filter(None, (own for _, own in results)):
         releases.setdefault((sibling.name.package, sibling.name.version.public), []).append(sibling)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from wheelyard.cli import flags, terminal
 from wheelyard.cli.terminal import Styled, say, tell
-from wheelyard.index.add import Published, index_add
+from wheelyard.index.publish import Published
+from wheelyard.progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,13 +26,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         sub.set_defaults(act=act)
         return sub
 
-    add = action("add", "publish wheels, or C++ archives", _add).add_argument
+    adding = action("add", "publish wheels, or C++ archives", _add)
+    add = adding.add_argument
     add("wheels", nargs="+", metavar="WHEEL|DIR|ZIP", help="wheels, folders of them, or archives")
     add("--channel", required=True, type=str.lower, help="like nightly, test or release")
     add("--force", action="store_true", help="publish without checking the wheels")
     add("--files-url", default="", metavar="URL", help="the wheels lie there, and DEST gets only pages")
-    add("--torch-index", default="", metavar="URL", help="where users get torch; {accelerator} stands for a label")
-    add("--no-pass-through", action="store_true", help="write no pages for dependencies")
+    _add_sources(adding)
+    add(
+        "--pass-through",
+        action=argparse.BooleanOptionalAction,
+        help="whether to write pages for dependencies (default: as last time, or yes)",
+    )
 
     promote = action("promote", "publish a version in another channel, or on PyPI", _promote, "project", "version")
     add = promote.add_argument
@@ -59,13 +65,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--reason", default="", help="shown to those who pin it")
     add("--undo", dest="reason", action="store_const", const=None, help="offer it again")
 
-    action("verify", "follow every link, and compare every hash", _verify)
-    action("rebuild", "make all pages again from the wheels", _rebuild).add_argument(
-        "--no-pass-through", action="store_true", help="leave the pages of dependencies as they are"
-    )
+    action("verify", "follow every link, compare every hash, and resolve every install line", _verify)
+    rebuild = action("rebuild", "make all pages again from the wheels", _rebuild)
+    _add_sources(rebuild)
+    rebuild.add_argument("--no-pass-through", action="store_true", help="leave the pages of dependencies as they are")
     action("serve", "serve a folder on loopback", _serve).add_argument(
         "--port", type=int, default=8000, help="0 takes a free one"
     )
+
+
+def _add_sources(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--torch-index", default="", metavar="URL", help="where users get torch; {accelerator} stands for a label")
+    add("--dependency-index", default="", metavar="URL", help="where users get other dependencies, in place of PyPI")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -90,6 +102,8 @@ def _list(options: argparse.Namespace, key: str, items: list[str], closing: str)
 
 
 def _add(options: argparse.Namespace) -> int:
+    from wheelyard.index.add import index_add
+
     result = index_add(
         options.destination,
         options.wheels,
@@ -97,7 +111,8 @@ def _add(options: argparse.Namespace) -> int:
         force=options.force,
         files_url=options.files_url,
         torch_index=options.torch_index,
-        pass_through=not options.no_pass_through,
+        dependency_index=options.dependency_index,
+        pass_through=options.pass_through,
     )
     return _report(options, result)
 
@@ -131,7 +146,7 @@ def _promote(options: argparse.Namespace) -> int:
 
 
 def _prune(options: argparse.Namespace) -> int:
-    from wheelyard.index.manage import index_prune
+    from wheelyard.index.prune import index_prune
 
     names = index_prune(
         options.destination,
@@ -152,30 +167,48 @@ def _prune(options: argparse.Namespace) -> int:
 def _yank(options: argparse.Namespace) -> int:
     from wheelyard.index.manage import index_yank
 
-    names = index_yank(
-        options.destination, options.project, options.version, channel=options.channel, reason=options.reason
-    )
+    what, progress = (options.destination, options.project, options.version), _Notes()
+    names = index_yank(*what, channel=options.channel, reason=options.reason, progress=progress)
+    for note in progress.notes:
+        tell(note)
     _list(options, "wheels", names, f"{len(names):,} {'restored' if options.reason is None else 'yanked'}")
     return 0
+
+
+class _Notes(Progress):
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, subject: str, text: str) -> None:
+        self.notes.append(f"{subject}: {text}")
 
 
 def _verify(options: argparse.Namespace) -> int:
     from wheelyard.index.verify import index_verify
 
-    faults = index_verify(options.destination)
-    _list(
-        options,
-        "faults",
-        faults,
-        "`wheelyard index rebuild` mends pages and sidecars." if faults else "Every link and hash is right.",
-    )
+    progress = _Notes()
+    faults = index_verify(options.destination, progress=progress)
+    if options.json:
+        terminal.print_json({"faults": faults, "not_verified": progress.notes})
+    elif faults:
+        say("\n".join([*faults, *progress.notes, "`wheelyard index rebuild` mends pages, sidecars and lines."]))
+    elif progress.notes:
+        say("\n".join([*progress.notes, "Every link to the index's own files is right, and every hash."]))
+    else:
+        say("Every link and hash is right, and every install line resolves.")
     return int(bool(faults))
 
 
 def _rebuild(options: argparse.Namespace) -> int:
-    from wheelyard.index.manage import index_rebuild
+    from wheelyard.index.rebuild import index_rebuild
 
-    return _report(options, index_rebuild(options.destination, pass_through=not options.no_pass_through))
+    result = index_rebuild(
+        options.destination,
+        pass_through=not options.no_pass_through,
+        torch_index=options.torch_index,
+        dependency_index=options.dependency_index,
+    )
+    return _report(options, result)
 
 
 def _serve(options: argparse.Namespace) -> int:

@@ -1,29 +1,20 @@
 """Publishes wheels."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from wheelyard.errors import FaultError, InputError
-from wheelyard.index import publish
-from wheelyard.index.archives import add_archives, describe_archive
-from wheelyard.index.entries import Upload, describe, timestamp
-from wheelyard.index.state import Listing, Registry, checked_channel, file_key
-from wheelyard.index.stores import FolderStore, Store, open_store
-from wheelyard.parallel import map_all
-from wheelyard.wheel.archive import wheels_in
-
-# Below this, threads cost more than they gain.
-_PARALLEL_FROM = 1 << 17
-
-
-class Published(msgspec.Struct, frozen=True):
-    added: list[str]
-    unchanged: list[str]
-    warnings: list[str]
+from wheelyard.errors import InputError
+from wheelyard.index import publish, records
+from wheelyard.index.archives import add_archives, stage_archive
+from wheelyard.index.entries import Upload, timestamp
+from wheelyard.index.publish import Published
+from wheelyard.index.staging import stage_wheels, staging_folder
+from wheelyard.index.state import Entry, Listing, checked_channel, file_key
+from wheelyard.index.stores import NewFile, Store, open_store
 
 
 def index_add(
@@ -34,100 +25,83 @@ def index_add(
     force: bool = False,
     files_url: str = "",
     torch_index: str = "",
-    pass_through: bool = True,
+    dependency_index: str = "",
+    pass_through: bool | None = None,
 ) -> Published:
-    """Add wheels, folders of them, or archives. With `files_url` the wheels stay there, and pages link to them."""
+    """Add wheels, folders of them, or archives. With `files_url` the wheels stay there, and pages link to them.
+
+    The index remembers `torch_index`, `dependency_index` and `pass_through`.
+    """
     checked_channel(channel)
-    for url in filter(None, (files_url, torch_index)):
-        _refuse_unfit_url(url)
-    store, given, now = open_store(destination), list(map(Path, wheels)), timestamp()
-    archives = {path: describe_archive(path) for path in given if path.suffix == ".zip"}
-    given = [path for path in given if path not in archives]
-    paths = [path for place in given for path in wheels_in(place)]
-    if not force:
-        _refuse_failing(given)
-    is_large = sum(path.stat().st_size for path in paths) > _PARALLEL_FROM * len(paths)
-    each: Callable[..., Iterable[Any]] = map_all if is_large or not isinstance(store, FolderStore) else map
-    uploads: list[Upload] = list(each(lambda path: describe(path, now), paths))
-    by_project: dict[str, list[Upload]] = {}
-    for upload in uploads:
+    refuse_unfit_urls(files_url, torch_index, dependency_index)
+    store, given = open_store(destination), list(map(Path, wheels))
+    with staging_folder(store.folder) as folder:
+        archives = dict(stage_archive(path, folder) for path in given if path.suffix == ".zip")
+        places = [path for path in given if path.suffix != ".zip"]
+        uploads = stage_wheels(places, None if files_url else folder, timestamp(), check=not force)
         if files_url:
-            entry = msgspec.structs.replace(upload.entry, url=f"{files_url.rstrip('/')}/{quote(upload.entry.file)}")
-            upload = msgspec.structs.replace(upload, entry=entry)
-        by_project.setdefault(upload.project, []).append(upload)
-
-    def adjust(registry: Registry) -> bool:
-        earlier, registry.torch_index = registry.torch_index, torch_index or registry.torch_index
-        current = registry.channels[channel]
-        # The landing page may call a folder an only index just while its dependencies' pages are whole.
-        is_outdated = bool(current.resolved) and (not pass_through or earlier != registry.torch_index)
-        if is_outdated:
-            current.resolved = {}
-        return is_outdated or earlier != registry.torch_index or bool(archives)
-
-    with store.exclusive():
-        before = {project: publish.load_listing(store, channel, project) for project in by_project}
-        new = _new_uploads(before, by_project)
-        shelved = add_archives(store, channel, archives)
-        list(each(lambda upload: _store_files(store, channel, upload), new))
-        listings = {
-            project: publish.add_entries(
-                store, channel, project, [u.entry for u in own], [line for u in own for line in u.requires]
-            )
-            for project, own in by_project.items()
-        }
-        registry = publish.write_pages(store, channel, listings, adjust)
-        warnings = with_dependencies(store, channel, registry, listings) if pass_through else []
-    added = {*shelved, *(upload.entry.file for upload in new)}
-    return Published(
-        sorted(added), sorted({path.name for path in archives}.union(u.entry.file for u in uploads) - added), warnings
-    )
-
-
-def with_dependencies(
-    store: Store, channel: str, registry: Registry, listings: dict[str, Listing], *, refresh: bool = False
-) -> list[str]:
-    needs = {project: listing.requires for project, listing in listings.items()}
-    if not (any(needs.values()) or registry.channels[channel].passed_through):
-        return []
-    from wheelyard.index.passthrough import pass_through
-
-    return pass_through(store, channel, registry, needs, refresh=refresh)
-
-
-def _refuse_unfit_url(url: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or "@" in parts.netloc or url != quote(url, safe=":/{}%+~=?"):
-        raise InputError("a URL for the index's pages must be a plain http or https one, with no password in it")
-
-
-def _refuse_failing(paths: list[Path]) -> None:
-    from wheelyard.check.wheels import check_wheels
-
-    if failing := [verdict for verdict in check_wheels(paths) if verdict.errors]:
-        lines = "".join(f"\n  {v.file}: {v.errors[0].rule}: {v.errors[0].brief}" for v in failing[:10])
-        raise FaultError(
-            f"nothing was published, because wheels fail their check:{lines}",
-            "Run `wheelyard check` on them, or pass --force.",
-        )
-
-
-def _new_uploads(before: dict[str, Listing], by_project: dict[str, list[Upload]]) -> list[Upload]:
-    """All are judged before the first is stored."""
-    new: dict[str, Upload] = {}
-    for project, uploads in by_project.items():
+            uploads = [_at_url(upload, files_url) for upload in uploads]
+        entries: dict[tuple[str, str], list[Entry]] = {}
         for upload in uploads:
-            entry = upload.entry
-            publish.refuse_other_bytes(
-                before[project], entry, new[entry.file].entry.sha256 if entry.file in new else None
+            entries.setdefault((channel, upload.project), []).append(upload.entry)
+        lines = {upload.entry.needs: upload.requirements for upload in uploads}
+        new = _new_uploads(store, channel, uploads, entries, lines, force=force)
+        with store.exclusive():
+            records.change_setup(
+                store, torch_index=torch_index, dependency_index=dependency_index, pass_through=pass_through
             )
-            if entry.file not in before[project].entries:
-                new[entry.file] = upload
+            shelved = add_archives(store, channel, archives)
+            _store_files(store, channel, new)
+            listings = {
+                key: records.change_listing(store, *key, partial(records.add_entries, entries=own, lines=lines))
+                for key, own in entries.items()
+            }
+            warnings = publish.publish_pages(store, listings, entries, channel=channel)
+    added = {*shelved, *(upload.entry.file for upload in new)}
+    names = {*(entry.file for entry in archives.values()), *(upload.entry.file for upload in uploads)}
+    return Published(sorted(added), sorted(names - added), warnings)
+
+
+def refuse_unfit_urls(*urls: str) -> None:
+    for url in filter(None, urls):
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or "@" in parts.netloc or url != quote(url, safe=":/{}%+~=?"):
+            raise InputError("a URL for the index's pages must be a plain http or https one, with no password in it")
+
+
+def _at_url(upload: Upload, files_url: str) -> Upload:
+    entry = msgspec.structs.replace(upload.entry, url=f"{files_url.rstrip('/')}/{quote(upload.entry.file)}")
+    return msgspec.structs.replace(upload, entry=entry)
+
+
+def _new_uploads(
+    store: Store,
+    channel: str,
+    uploads: list[Upload],
+    entries: dict[tuple[str, str], list[Entry]],
+    lines: dict[str, list[str]],
+    *,
+    force: bool,
+) -> list[Upload]:
+    """All are judged before the first is stored."""
+    listings = {key: records.load_listing(store, *key) for key in entries}
+    new = {u.entry.file: u for u in uploads if u.entry.file not in listings[channel, u.project].entries}
+    for key, own in entries.items():
+        records.add_entries(listings[key], own, lines)
+    if not force:
+        publish.refuse_lacking(store, listings, entries)
     return list(new.values())
 
 
-def _store_files(store: Store, channel: str, upload: Upload) -> None:
-    if not upload.entry.url:
-        key = file_key(channel, upload.project, upload.entry.file)
-        publish.refuse_other_bytes(Listing(), upload.entry, store.add_file(key, upload.path, upload.entry.sha256))
-        store.write(f"{key}.metadata", upload.metadata, None)
+def _store_files(store: Store, channel: str, uploads: list[Upload]) -> None:
+    """Each wheel goes before its sidecar, so that the sidecar is always that of the wheel which got the name."""
+    stored = [upload for upload in uploads if not upload.entry.url]
+    wheels = [NewFile(file_key(channel, u.project, u.entry.file), str(u.path), u.entry.sha256) for u in stored]
+    for upload, found in zip(stored, store.take_files(wheels), strict=True):
+        records.refuse_other_bytes(Listing(), upload.entry, found)
+    store.take_files(
+        [
+            NewFile(f"{wheel.key}.metadata", f"{wheel.source}.metadata", upload.entry.metadata_sha256)
+            for wheel, upload in zip(wheels, stored, strict=True)
+        ]
+    )

@@ -1,14 +1,16 @@
 """C++ archives in an index: under `archives/CHANNEL/NAME/`, with a `latest` name for each kind of nightly."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 from wheelyard.catalog.accelerator import Accelerator
-from wheelyard.index import pages, publish, state
+from wheelyard.files import copy_whole
+from wheelyard.index import pages, records, state
 from wheelyard.index.entries import timestamp
 from wheelyard.index.state import ARCHIVES, Entry, Listing
-from wheelyard.index.stores import Store, sha256_of
+from wheelyard.index.stores import NewFile, Store, sha256_of
 from wheelyard.wheel.archivename import ArchiveName
 from wheelyard.wheel.name import build_rank
 from wheelyard.wheel.zipreader import ZipReader
@@ -16,10 +18,13 @@ from wheelyard.wheel.zipreader import ZipReader
 _LISTING = "archives.json"
 
 
-def describe_archive(path: Path) -> Entry:
-    name = ArchiveName.of(path)
+def stage_archive(original: Path, folder: Path) -> tuple[Path, Entry]:
+    """A private copy in `folder`, and its entry."""
+    name = ArchiveName.of(original)
+    with ZipReader(original):
+        path = copy_whole(original, folder / os.urandom(4).hex() / original.name)
     with ZipReader(path) as archive:
-        return Entry(
+        return path, Entry(
             file=path.name,
             version=str(name.version),
             sha256=sha256_of(path.open("rb")),
@@ -39,7 +44,7 @@ class Shelf:
 
     @classmethod
     def all_in(cls, store: Store, channel: str = "") -> Iterator["Shelf"]:
-        keys = (key.split("/") for key, _ in store.list(f"{ARCHIVES}/{channel}".rstrip("/") + "/"))
+        keys = (key.split("/") for key in store.keys(f"{ARCHIVES}/{channel}".rstrip("/") + "/"))
         return (cls(store, parts[1], parts[2]) for parts in keys if parts[3:] == [_LISTING])
 
     def listing(self) -> Listing:
@@ -49,10 +54,10 @@ class Shelf:
         """`put` stores an entry's file under a key, and returns the hash of what is there. Returns the new names."""
         before = self.listing()
         for entry in entries:
-            publish.refuse_other_bytes(before, entry)
+            records.refuse_other_bytes(before, entry)
         new = {entry.file: entry for entry in entries if entry.file not in before.entries}
         for entry in entries:
-            publish.refuse_other_bytes(before, entry, put(self.folder + entry.file, entry))
+            records.refuse_other_bytes(before, entry, put(self.folder + entry.file, entry))
 
         def change(listing: Listing) -> bool:
             listing.entries = new | listing.entries
@@ -62,7 +67,7 @@ class Shelf:
         return sorted(new)
 
     def remove(self, names: Iterable[str]) -> None:
-        listing = self._change(partial(publish.mark_pruned, names=list(names)))
+        listing = self._change(partial(records.mark_pruned, names=list(names)))
         kept = self._latest(listing)
         for name in listing.pruned:
             self._store.delete(self.folder + name)
@@ -70,10 +75,11 @@ class Shelf:
                 self._store.delete(self.folder + alias)
 
     def _latest(self, listing: Listing) -> dict[str, Entry]:
-        names = sorted(
-            (ArchiveName.of(Path(file)) for file in listing.entries), key=lambda n: (n.version, build_rank(n.build))
-        )
-        return {name.latest: listing.entries[str(name)] for name in names if self._has_latest}
+        return _newest_by_alias(listing) if self._has_latest else {}
+
+    def newest(self, listing: Listing) -> set[str]:
+        """The newest archive of each label and platform."""
+        return {entry.file for entry in _newest_by_alias(listing).values()}
 
     def _change(self, change: Callable[[Listing], bool]) -> Listing:
         listing = state.update(self._store, self.folder + _LISTING, Listing, change)
@@ -104,6 +110,13 @@ class Shelf:
                 yield f"{self.folder}{name} {'does not match its hash' if file else 'is missing'}"
 
 
+def _newest_by_alias(listing: Listing) -> dict[str, Entry]:
+    names = sorted(
+        (ArchiveName.of(Path(file)) for file in listing.entries), key=lambda n: (n.version, build_rank(n.build))
+    )
+    return {name.latest: listing.entries[str(name)] for name in names}
+
+
 def add_archives(store: Store, channel: str, described: dict[Path, Entry]) -> list[str]:
     files = {entry.file: path for path, entry in described.items()}
     by_name: dict[str, list[Entry]] = {}
@@ -111,6 +124,6 @@ def add_archives(store: Store, channel: str, described: dict[Path, Entry]) -> li
         by_name.setdefault(ArchiveName.of(path).name, []).append(entry)
 
     def put(key: str, entry: Entry) -> str:
-        return store.add_file(key, files[entry.file], entry.sha256)
+        return store.take_files([NewFile(key, str(files[entry.file]), entry.sha256)])[0]
 
     return [file for name, entries in by_name.items() for file in Shelf(store, channel, name).add(entries, put)]

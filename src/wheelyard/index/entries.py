@@ -14,11 +14,10 @@ from wheelyard import manifest
 from wheelyard.catalog.accelerator import Accelerator
 from wheelyard.catalog.releases import series_of
 from wheelyard.index.state import Cell, Entry, Listing, Summary
-from wheelyard.index.stores import sha256_of
 from wheelyard.linkage.policy import LinuxTag
 from wheelyard.wheel import requirements
 from wheelyard.wheel.archive import Wheel
-from wheelyard.wheel.name import normalize
+from wheelyard.wheel.name import WheelName, build_rank, normalize
 
 ANY = "*"
 _EXACT_TORCH = re.compile(r"===?\s*(\d+\.\d+[\da-z.]*?)(?:\.\*|\+[\w.]+)?\s*(?:[);]|$)|~=\s*(\d+\.\d+)\.\d")
@@ -28,8 +27,7 @@ class Upload(msgspec.Struct, frozen=True):
     path: Path
     project: str
     entry: Entry
-    metadata: bytes
-    requires: list[str]
+    requirements: list[str]
 
 
 def timestamp(seconds: float | None = None) -> str:
@@ -37,29 +35,36 @@ def timestamp(seconds: float | None = None) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
-def describe(path: Path, uploaded: str) -> Upload:
-    with Wheel(path) as wheel:
-        name, metadata = wheel.name, wheel.info("METADATA")
-        recorded = manifest.Manifest.parse(wheel.info(manifest.FILE), str(path))
-        needs = requirements.without_extras(wheel.metadata)
-        on_torch = "".join(requirements.mandatory(wheel.metadata, "torch")[:1])
-        pin, label = _EXACT_TORCH.search(on_torch), re.search(r"torch(\d+\.\d+)", name.version.local or "")
-        torch = (pin and (pin[1] or pin[2])) or (label and label[1]) or ""
-        entry = Entry(
-            file=re.sub("%2[Bb]", "+", path.name),
-            version=str(name.version),
-            sha256=sha256_of(path.open("rb")),
-            size=wheel.size,
-            metadata_sha256=hashlib.sha256(metadata).hexdigest(),
-            uploaded=uploaded,
-            requires_python=wheel.metadata.get("Requires-Python"),
-            accelerator=str(
-                Accelerator.in_label(name.version.local) or Accelerator.parse(recorded.accelerator or "") or ""
-            ),
-            torch=torch,
-            torch_range=_plain_range(on_torch) if on_torch and not torch else "",
-        )
-    return Upload(path, normalize(name.project), entry, metadata, needs)
+def published_name(path: Path) -> str:
+    """Files saved from an index's links keep the escaped plus sign."""
+    return path.name.replace("%2B", "+").replace("%2b", "+")
+
+
+def needs_key(lines: list[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16] if lines else ""
+
+
+def describe(wheel: Wheel, sha256: str, uploaded: str) -> Upload:
+    name, lines = wheel.name, wheel.metadata.all(requirements.FIELD)
+    accelerator = Accelerator.in_label(name.version.local)
+    recorded = manifest.Manifest.parse(wheel.info(manifest.FILE), str(wheel.path))
+    on_torch = "".join(requirements.mandatory(wheel.metadata, "torch")[:1])
+    pin, label = _EXACT_TORCH.search(on_torch), re.search(r"torch(\d+\.\d+)", name.version.local or "")
+    torch = (pin and (pin[1] or pin[2])) or (label and label[1]) or ""
+    entry = Entry(
+        file=published_name(wheel.path),
+        version=str(name.version),
+        sha256=sha256,
+        size=wheel.size,
+        metadata_sha256=hashlib.sha256(wheel.info("METADATA")).hexdigest(),
+        uploaded=uploaded,
+        requires_python=wheel.metadata.get("Requires-Python"),
+        needs=needs_key(lines),
+        accelerator=str(accelerator or Accelerator.parse(recorded.accelerator or "") or ""),
+        torch=torch,
+        torch_range=_plain_range(on_torch) if on_torch and not torch else "",
+    )
+    return Upload(wheel.path, normalize(name.project), entry, lines)
 
 
 def _plain_range(requirement: str) -> str:
@@ -101,35 +106,51 @@ def folders_of(homes: Iterable[str], folders: Iterable[str]) -> list[str]:
     return sorted(folder for folder in folders if ANY in accelerators or folder.partition("/")[0] in accelerators)
 
 
+def place_of(entry: Entry) -> tuple[str, str, str, str]:
+    """Its accelerator, torch, Python and platform."""
+    _, python, abi, platform = entry.file[: -len(".whl")].rsplit("-", 3)
+    python = abi if abi.startswith("cp") else f"{python}-{abi}"
+    return entry.accelerator, entry.torch or entry.torch_range, python, platform_of(platform)
+
+
+def cell_of(entry: Entry) -> Cell:
+    return Cell(*place_of(entry), entry.version, entry.needs, entry.requires_python)
+
+
+def cells_of(entries: Iterable[Entry]) -> set[Cell]:
+    """One for each set of requirements in each place, of the entries that are not yanked."""
+    return set({(place_of(e), e.needs, e.requires_python): cell_of(e) for e in entries if e.yanked is None}.values())
+
+
 def summarise(listing: Listing, earlier: Summary | None) -> Summary:
     """A folder stays once it has been used, so that its page is emptied and not left stale."""
-    versions: dict[tuple[str, str, str, str], set[str]] = {}
+    by_place: dict[tuple[str, str, str, str], list[Entry]] = {}
     for entry in listing.entries.values():
         if entry.yanked is None:
-            *_, python, abi, platform = entry.file.removesuffix(".whl").split("-")
-            key = (
-                entry.accelerator,
-                entry.torch or entry.torch_range,
-                abi if abi[:2] == "cp" else f"{python}-{abi}",
-                _platform(platform),
-            )
-            versions.setdefault(key, set()).add(entry.version)
-    cells: list[Cell] = [(*key, max(sorted(own), key=public_version)) for key, own in sorted(versions.items())]
+            by_place.setdefault(place_of(entry), []).append(entry)
     homes = {home_of(entry) for entry in {(e.accelerator, e.torch): e for e in listing.entries.values()}.values()}
     return Summary(
         generation=listing.generation,
         folders=tuple(sorted(homes.union(earlier.folders if earlier else ()))),
-        cells=tuple(cells),
-        requires=tuple(sorted(set(map(requirements.project_of, listing.requires)))),
+        cells=tuple(cell_of(_newest(entries)) for _, entries in sorted(by_place.items())),
     )
 
 
+def _newest(entries: list[Entry]) -> Entry:
+    """The one that an installer takes."""
+    version = max(public_version(entry.version) for entry in entries)
+    newest = [entry for entry in entries if public_version(entry.version) == version]
+    return max(newest, key=lambda entry: (Version(entry.version), build_rank(WheelName.of(Path(entry.file)).build)))
+
+
+@cache
 def public_version(text: str) -> Version:
     return Version(text.partition("+")[0])
 
 
 @cache
-def _platform(tags: str) -> str:
+def platform_of(tags: str) -> str:
+    """Like `linux-x86_64`, whatever the floor."""
     tag = tags.partition(".")[0]
     if linux := LinuxTag.parse(tag):
         return f"{'musl' * (linux.libc == 'musl')}linux-{linux.machine}"

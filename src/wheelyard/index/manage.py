@@ -1,10 +1,7 @@
-"""Changes to what is published: promote, yank, prune and rebuild."""
+"""Promotes and yanks what is published."""
 
-import datetime
-import hashlib
 import re
 import shutil
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -13,29 +10,23 @@ import msgspec
 from packaging.version import Version
 
 from wheelyard.errors import InputError, suggest
-from wheelyard.files import atomic_write, scratch_dir
-from wheelyard.index import pages, publish, state
-from wheelyard.index.add import Published, with_dependencies
+from wheelyard.files import atomic_write
+from wheelyard.index import publish, records
 from wheelyard.index.archives import Shelf
-from wheelyard.index.entries import describe, public_version, timestamp
-from wheelyard.index.state import FILES, LISTING, REGISTRY, Entry, Listing, Registry, checked_channel, file_key
-from wheelyard.index.stores import Store, open_store, sha256_of
+from wheelyard.index.entries import public_version, timestamp
+from wheelyard.index.publish import Published
+from wheelyard.index.records import existing_index
+from wheelyard.index.state import Entry, Listing, checked_channel, file_key
+from wheelyard.index.stores import Store, sha256_of
+from wheelyard.progress import SILENT, Progress
 from wheelyard.wheel.archivename import NAME, ArchiveName
 from wheelyard.wheel.name import WheelName, build_rank, normalize, parse_version
-
-
-def existing_index(destination: Path | str) -> tuple[Store, Registry]:
-    store = open_store(destination)
-    registry, revision = state.load(store, REGISTRY, Registry)
-    if revision is None:
-        raise InputError(f"{destination}: there is no index here", "`wheelyard index add` makes one.")
-    return store, registry
 
 
 def entries_of(store: Store, channel: str, project: str, version: str) -> list[Entry]:
     """Exactly this version: with every label, unless it names one."""
     wanted = parse_version(version, "the version")
-    entries = publish.load_listing(store, checked_channel(channel), normalize(project)).entries.values()
+    entries = records.load_listing(store, checked_channel(channel), normalize(project)).entries.values()
     found = [e for e in entries if (Version if wanted.local else public_version)(e.version) == wanted]
     if not found:
         versions = sorted({entry.version.partition("+")[0] for entry in entries}, key=Version)
@@ -86,7 +77,7 @@ def index_promote(
     if (
         NAME.fullmatch(project)
         and (shelf := Shelf(store, checked_channel(source), project)).listing().entries
-        and not publish.load_listing(store, source, normalize(project)).entries
+        and not records.load_listing(store, source, normalize(project)).entries
     ):
         return _promote_archives(store, shelf, Shelf(store, checked_channel(target), project), version)
     project, now = normalize(project), timestamp()
@@ -94,19 +85,20 @@ def index_promote(
         entries = [
             msgspec.structs.replace(entry, uploaded=now) for entry in candidates(store, source, project, version)
         ]
-        before = publish.load_listing(store, checked_channel(target), project)
-        for entry in entries:
-            publish.refuse_other_bytes(before, entry)
-        requires: set[str] = set(publish.load_listing(store, source, project).requires)
-        for entry in (entry for entry in entries if not entry.url and entry.file not in before.entries):
+        key, lines = (checked_channel(target), project), records.load_listing(store, source, project).requirements
+        add = partial(records.add_entries, entries=entries, lines=lines)
+        planned = records.load_listing(store, *key)
+        new = [entry for entry in entries if entry.file not in planned.entries]
+        add(planned)
+        publish.refuse_lacking(store, {key: planned}, {key: entries})
+        for entry in (entry for entry in new if not entry.url):
             for suffix, digest in (("", entry.sha256), (".metadata", entry.metadata_sha256)):
-                old, new = (file_key(channel, project, entry.file + suffix) for channel in (source, target))
-                if store.copy(old, new, digest) != digest:
-                    raise InputError(f"{new} does not match its hash", "Run `wheelyard index verify`.")
-        listings = {project: publish.add_entries(store, target, project, entries, requires)}
-        warnings = with_dependencies(store, target, publish.write_pages(store, target, listings), listings)
-    names = {entry.file for entry in entries}
-    return Published(sorted(names - before.entries.keys()), sorted(names & before.entries.keys()), warnings)
+                old, copy = (file_key(channel, project, entry.file + suffix) for channel in (source, target))
+                if store.copy(old, copy, digest) != digest:
+                    raise InputError(f"{copy} does not match its hash", "Run `wheelyard index verify`.")
+        warnings = publish.publish_pages(store, {key: records.change_listing(store, *key, add)}, {key: entries})
+    added = {entry.file for entry in new}
+    return Published(sorted(added), sorted({entry.file for entry in entries} - added), warnings)
 
 
 def _promote_archives(store: Store, source: Shelf, target: Shelf, version: str) -> Published:
@@ -123,7 +115,13 @@ def _promote_archives(store: Store, source: Shelf, target: Shelf, version: str) 
 
 
 def index_yank(
-    destination: Path | str, project: str, version: str, *, channel: str = "release", reason: str | None = ""
+    destination: Path | str,
+    project: str,
+    version: str,
+    *,
+    channel: str = "release",
+    reason: str | None = "",
+    progress: Progress = SILENT,
 ) -> list[str]:
     """Have installers pass a version over unless it is pinned exactly. A reason of None undoes that."""
     store, _ = existing_index(destination)
@@ -137,107 +135,7 @@ def index_yank(
             }
             return True
 
-        publish.write_pages(store, channel, {project: publish.change_listing(store, channel, project, change)})
+        listings = {(channel, project): records.change_listing(store, channel, project, change)}
+        for warning in publish.publish_pages(store, listings):
+            progress.note("warning", warning)
     return names
-
-
-def index_prune(
-    destination: Path | str,
-    *,
-    channel: str = "nightly",
-    keep: int | None = None,
-    older_than_days: int | None = None,
-    dry_run: bool = True,
-) -> list[str]:
-    """Remove the wheels that are beyond the newest `keep` versions of their label, and past the age, if given."""
-    if keep is None and older_than_days is None:
-        raise InputError("there is no rule to prune by", "Give a count to keep, an age, or both.")
-    store, registry = existing_index(destination)
-    if channel not in registry.channels:
-        raise InputError(f"{destination} has no channel {channel}", suggest(channel, registry.channels))
-    removed = []
-    with store.exclusive():
-        for project in registry.channels[channel].projects:
-            listing = publish.load_listing(store, channel, project)
-            doomed = list(_beyond(listing, keep, older_than_days))
-            removed += doomed
-            if not dry_run and (doomed or listing.pruned):
-                _remove(store, channel, project, doomed)
-        for shelf in Shelf.all_in(store, channel):
-            removed += (doomed := list(_beyond(shelf.listing(), keep, older_than_days)))
-            if not dry_run:
-                shelf.remove(doomed)
-    return removed
-
-
-def _beyond(listing: Listing, keep: int | None, days: int | None) -> Iterator[str]:
-    by_label: dict[tuple[str, str], list[Entry]] = {}
-    for entry in listing.entries.values():
-        by_label.setdefault((entry.accelerator, entry.torch[:4]), []).append(entry)
-    cutoff = f"{datetime.datetime.now(datetime.UTC) - datetime.timedelta(days or 0):%Y%m%d}"
-    for entries in by_label.values():
-        kept = sorted({public_version(entry.version) for entry in entries}, reverse=True)[: keep or 0]
-        for entry in entries:
-            nightly = re.search(r"\.dev(\d{8})\b", entry.version)
-            day = nightly[1] if nightly else entry.uploaded[:10].replace("-", "")
-            if public_version(entry.version) not in kept and (days is None or day < cutoff):
-                yield entry.file
-
-
-def _remove(store: Store, channel: str, project: str, names: list[str]) -> None:
-    listing = publish.change_listing(store, channel, project, partial(publish.mark_pruned, names=names))
-    publish.write_pages(store, channel, {project: listing})
-    # Also what an earlier run was stopped before deleting.
-    for key, _ in list(store.list(file_key(channel, project, ""))):
-        if key.rpartition("/")[2].removesuffix(".metadata") in listing.pruned:
-            store.delete(key)
-
-
-def index_rebuild(destination: Path | str, *, pass_through: bool = True) -> Published:
-    """Make every listing, sidecar and page again from the wheels. Times and yanks stay where their listing does."""
-    store, added, warnings = open_store(destination), [], []
-    with store.exclusive():
-        found: dict[str, dict[str, dict[str, float]]] = {}
-        newest_page = 0
-        for key, changed in store.list(""):
-            if (parts := key.split("/"))[0] == FILES and len(parts) == 4 and parts[3].endswith((".whl", LISTING)):
-                found.setdefault(parts[1], {}).setdefault(parts[2], {})[parts[3]] = changed
-            elif parts[-1] in ("index.html", "index.json"):
-                newest_page = max(newest_page, pages.page_generation(store, key))
-        if not found:
-            raise InputError(f"{destination}: there is no index here")
-
-        def outrank_pages(stored: Listing | Registry) -> bool:
-            stored.generation = max(stored.generation, newest_page)
-            return True
-
-        for channel, projects in found.items():
-            listings = {}
-            for project, files in projects.items():
-                added += _recover(store, channel, project, files)
-                listings[project] = publish.change_listing(store, channel, project, outrank_pages)
-            registry = publish.write_pages(store, channel, listings, outrank_pages, again=True)
-            warnings += with_dependencies(store, channel, registry, listings, refresh=True) if pass_through else []
-    return Published(added, [], warnings)
-
-
-def _recover(store: Store, channel: str, project: str, files: dict[str, float]) -> list[str]:
-    listing, uploads = publish.load_listing(store, channel, project), []
-    for name in files.keys() - {LISTING} - listing.pruned.keys():
-        key = file_key(channel, project, name)
-        sidecar, known = store.read(f"{key}.metadata"), listing.entries.get(name)
-        if not (known and sidecar and hashlib.sha256(sidecar[0]).hexdigest() == known.metadata_sha256):
-            with scratch_dir() as folder:
-                uploads.append(
-                    describe(
-                        download(store.open(key), folder / name, known.sha256 if known else None),
-                        timestamp(files[name]),
-                    )
-                )
-            store.write(f"{key}.metadata", uploads[-1].metadata, sidecar[1] if sidecar else None)
-    latest = max((Version(upload.entry.version).public for upload in uploads), key=Version, default="")
-    requires = [
-        line for upload in uploads if Version(upload.entry.version).public == latest for line in upload.requires
-    ]
-    publish.add_entries(store, channel, project, [upload.entry for upload in uploads], [*listing.requires, *requires])
-    return sorted(upload.entry.file for upload in uploads if upload.entry.file not in listing.entries)

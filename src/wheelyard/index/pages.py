@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from wheelyard.errors import InputError
-from wheelyard.index.state import BUILT_WITH_TORCH, Entry, Registry
+from wheelyard.index.lines import offered_by
+from wheelyard.index.state import Entry, Registry
 from wheelyard.index.stores import Store
+
+if TYPE_CHECKING:
+    from wheelyard.support.simple import Link
 
 _GENERATION = re.compile(rb'generation"(?::| content=")(\d+)')
 _HEAD_BYTES = 300
@@ -35,11 +39,11 @@ def write_page(store: Store, key: str, generation: int, render: Callable[[], byt
 def _write_one(store: Store, key: str, generation: int, render: Callable[[], bytes], again: bool) -> None:
     while True:
         found = store.read(key, _HEAD_BYTES)
-        stated = _GENERATION.search(found[0]) if found else None
+        stated = generation_in(found[0]) if found else None
         # Only a rebuild may take a file without the mark for a damaged page of its own.
-        if found and found[0] and not stated and not (again and generation):
+        if found and found[0] and stated is None and not (again and generation):
             raise ForeignPageError(f"{key} is in the way: wheelyard did not write it, or it is damaged", _MEND)
-        if stated and int(stated[1]) >= generation + again:
+        if stated is not None and stated >= generation + again:
             return
         if store.write(key, render(), found[1] if found else None):
             return
@@ -47,7 +51,17 @@ def _write_one(store: Store, key: str, generation: int, render: Callable[[], byt
 
 def page_generation(store: Store, key: str) -> int:
     found = store.read(key, _HEAD_BYTES)
-    return int(stated[1]) if found and (stated := _GENERATION.search(found[0])) else 0
+    return (generation_in(found[0]) or 0) if found else 0
+
+
+def generation_in(page: bytes) -> int | None:
+    stated = _GENERATION.search(page, 0, _HEAD_BYTES)
+    return int(stated[1]) if stated else None
+
+
+def path_to_top(folder: str) -> str:
+    """From the page of a project in that folder."""
+    return "../" * (3 + folder.count("/"))
 
 
 def html_page(title: str, generation: int, links: Iterable[str]) -> bytes:
@@ -101,6 +115,9 @@ def project_json(project: str, generation: int, entries: list[Entry], files: str
     return _json_page(generation, name=project, versions=list({entry.version: None for entry in entries}), files=listed)
 
 
+PROJECT_PAGES = {"index.json": project_json, "index.html": project_html}
+
+
 def root_html(folder: str, generation: int, projects: list[str]) -> bytes:
     return html_page(folder, generation, (f'<a href="{project}/">{project}</a><br>\n' for project in projects))
 
@@ -109,30 +126,25 @@ def root_json(generation: int, projects: list[str]) -> bytes:
     return _json_page(generation, projects=[{"name": project} for project in projects])
 
 
-def landing_html(registry: Registry) -> bytes:
-    from wheelyard.config.catalogfile import load_catalog
+def dependency_html(project: str, links: "list[Link]") -> bytes:
+    """The anchors are made anew, so that nothing else of the other page comes along."""
+    anchors = []
+    for link in links:
+        attributes = {
+            "href": f"{link.url}#{link.hash}" if link.hash else link.url,
+            "data-requires-python": link.requires_python or None,
+            "data-core-metadata": link.metadata or None,
+            "data-dist-info-metadata": link.metadata or None,
+            "data-upload-time": link.uploaded or None,
+            "data-yanked": link.yanked,
+        }
+        text = "".join(f' {name}="{escape(value)}"' for name, value in attributes.items() if value is not None)
+        anchors.append(f"<a{text}>{escape(link.file)}</a><br>\n")
+    return html_page(project, 0, anchors)
 
-    catalog = load_catalog()
-    data = {
-        "channels": {
-            name: {
-                "projects": {p: s.cells for p, s in channel.projects.items() if s.cells},
-                "besideTorch": {
-                    p: names
-                    for p, s in channel.projects.items()
-                    if (names := [n for n in s.requires if n in BUILT_WITH_TORCH])
-                },
-                "needsOthers": [p for p in channel.projects if not channel.is_self_contained(p)],
-                "complete": list(channel.resolved),
-            }
-            for name, channel in registry.channels.items()
-        },
-        "torchIndex": registry.torch_index or f"{catalog.torch_index['release']}/{{accelerator}}",
-        "nightlyIndex": registry.torch_index or f"{catalog.torch_index['nightly']}/{{accelerator}}",
-        "onPypi": {} if registry.torch_index else {series: release.pypi for series, release in catalog.torch.items()},
-    }
-    template = (
-        Path(__file__).with_name("landing.html").read_bytes().replace(b"@GENERATION@", b"%d" % registry.generation)
-    )
+
+def landing_html(registry: Registry) -> bytes:
+    template = Path(__file__).with_name("landing.html").read_bytes()
     # With no `<` in it, the data cannot end its script element.
-    return template.replace(b"@DATA@", msgspec.json.encode(data).replace(b"<", b"\\u003c"))
+    data = msgspec.json.encode(offered_by(registry)).replace(b"<", b"\\u003c")
+    return template.replace(b"@GENERATION@", b"%d" % registry.generation).replace(b"@DATA@", data)

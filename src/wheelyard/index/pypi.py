@@ -12,7 +12,8 @@ from wheelyard.edit.apply import edit_wheels
 from wheelyard.edit.edits import Edits
 from wheelyard.errors import FaultError, InputError, listing
 from wheelyard.files import copy_whole, scratch_dir
-from wheelyard.index.manage import candidates, download, existing_index, open_wheel
+from wheelyard.index.manage import candidates, download, open_wheel
+from wheelyard.index.records import existing_index
 from wheelyard.provision.uv import uv_command
 from wheelyard.wheel.name import normalize
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from wheelyard.errors import InputError
-from wheelyard.index.stores import JSON_PAGE, sha256_of
+from wheelyard.index.stores import JSON_PAGE, NewFile, sha256_of
+from wheelyard.parallel import map_all
 
 try:
     import boto3
@@ -22,6 +23,7 @@ _CONTENT_TYPES = {
 }
 _LOST_THE_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 _ABSENT = ("NoSuchKey", "404")
+_MOST_IN_ONE_DELETE = 1000
 _PART = 64 << 20
 
 
@@ -40,6 +42,7 @@ class S3Store:
 
     def __init__(self, url: str) -> None:
         self._url = url
+        self.folder: Path | None = None
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
         with self._errors():
@@ -64,7 +67,10 @@ class S3Store:
         # Installers ask for `project/`, which only a bucket's website endpoint maps to index.html.
         return (key, key.removesuffix("index.html")) if key.endswith("/index.html") else (key,)
 
-    def add_file(self, key: str, source: Path, sha256: str) -> str:
+    def take_files(self, files: list[NewFile]) -> list[str]:
+        return map_all(lambda file: self._add_file(file.key, Path(file.source), file.sha256), files)
+
+    def _add_file(self, key: str, source: Path, sha256: str) -> str:
         def parts(upload: str) -> Iterator[str]:
             with source.open("rb") as file:
                 for number, data in enumerate(iter(lambda: file.read(_PART), b""), 1):
@@ -138,16 +144,24 @@ class S3Store:
         body: BinaryIO | None = found["Body"] if found else None
         return body
 
-    def list(self, prefix: str) -> Iterator[tuple[str, float]]:
+    def keys(self, prefix: str) -> Iterator[str]:
         with self._errors():
             for page in self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=self._prefix + prefix
             ):
                 for item in page.get("Contents", ()):
-                    yield item["Key"].removeprefix(self._prefix), item["LastModified"].timestamp()
+                    yield item["Key"].removeprefix(self._prefix)
 
-    def delete(self, key: str) -> None:
-        self._call("delete_object", key)
+    def changed_at(self, key: str) -> float:
+        return float(self._call("head_object", key)["LastModified"].timestamp())
+
+    def delete(self, *keys: str) -> None:
+        for start in range(0, len(keys), _MOST_IN_ONE_DELETE):
+            objects = [{"Key": self._prefix + key} for key in keys[start : start + _MOST_IN_ONE_DELETE]]
+            with self._errors():
+                answer = self._client.delete_objects(Bucket=self._bucket, Delete={"Objects": objects, "Quiet": True})
+            for error in answer.get("Errors", ()):
+                raise InputError(f"{self._url}: {error['Key']} cannot be deleted: {error['Message']}")
 
     def _call(self, operation: str, key: str, expected: tuple[str, ...] = (), /, **arguments: Any) -> Any:
         """None if it fails with an expected code."""

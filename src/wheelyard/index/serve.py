@@ -1,12 +1,14 @@
 """Serves an index's folder on loopback, with JSON for the installers that ask for it."""
 
+from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from wheelyard.errors import InputError
-from wheelyard.index.entries import ANY
-from wheelyard.index.manage import existing_index
+from wheelyard.index.lines import offered_by
+from wheelyard.index.records import existing_index
+from wheelyard.index.state import FORMAT
 from wheelyard.index.stores import JSON_PAGE
 
 
@@ -43,14 +45,15 @@ def index_server(folder: Path | str, port: int = 0) -> ThreadingHTTPServer:
 
 
 def install_lines(folder: Path | str, url: str) -> list[str]:
-    """pip's line for the newest version of each project, channel, accelerator and torch."""
-    lines: dict[str, None] = {}
-    for channel, current in existing_index(folder)[1].channels.items():
-        for project, summary in current.projects.items():
-            is_self_contained = current.is_self_contained(project)
-            for accelerator, _, _, _, version in summary.cells:
-                folder_name = accelerator.strip(ANY) or "cpu"
-                is_whole = folder_name in current.resolved or is_self_contained
-                flag = "--index-url" if is_whole else "--extra-index-url"
-                lines[f"pip install {project}=={version} {flag} {url}/{channel}/{folder_name}/"] = None
-    return list(lines)
+    """pip's line for each choice that the landing page offers."""
+    store, registry = existing_index(folder)
+    if registry.format < FORMAT:
+        from wheelyard.index.dependencies import Dependencies
+        from wheelyard.index.remote import Remote
+        from wheelyard.index.view import IndexView
+
+        with closing(Remote()) as remote:
+            view = IndexView(store, registry, {})
+            Dependencies(view, registry.resolved_with, remote, may_ask_upstream=False).resolve(())
+    offered = offered_by(registry)
+    return list(dict.fromkeys(offered.pip_line(row, f"{url}/") for row in offered.rows))

@@ -2,19 +2,33 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+import msgspec
+
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, copy_whole, locked
+from wheelyard.parallel import map_in_batches
 
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 
 
+class NewFile(msgspec.Struct, frozen=True, gc=False):
+    key: str
+    source: str
+    """A private copy, which the store may move."""
+    sha256: str
+
+
 class Store(Protocol):
     """Keys are paths with forward slashes. A revision tells one state of a key from the next."""
+
+    folder: Path | None
+    """Where it lies, if on this machine."""
 
     def exclusive(self) -> AbstractContextManager[object]:
         """Surrounds a whole change. A store with conditional writes needs no lock."""
@@ -28,21 +42,22 @@ class Store(Protocol):
     def names_of_page(self, key: str) -> tuple[str, ...]:
         """All the keys that must hold it."""
 
-    def add_file(self, key: str, source: Path, sha256: str) -> str:
-        """Unless the key exists. Returns the hash of what is there afterwards."""
+    def take_files(self, files: list[NewFile]) -> list[str]:
+        """Store each, unless its key exists. Returns the hashes of what is there afterwards."""
 
     def copy(self, key: str, new_key: str, sha256: str) -> str:
-        """Like `add_file`, from within the store."""
+        """Like `take_files`, from within the store."""
 
     def alias(self, key: str, other_key: str, sha256: str) -> None:
         """Give a file a second name, which may have been another's."""
 
     def open(self, key: str) -> BinaryIO | None: ...
 
-    def list(self, prefix: str) -> Iterator[tuple[str, float]]:
-        """Keys, with the times of their last change."""
+    def keys(self, prefix: str) -> Iterator[str]: ...
 
-    def delete(self, key: str) -> None: ...
+    def changed_at(self, key: str) -> float: ...
+
+    def delete(self, *keys: str) -> None: ...
 
 
 def open_store(destination: Path | str) -> Store:
@@ -66,6 +81,7 @@ def sha256_of(file: BinaryIO) -> str:
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
+        self.folder: Path | None = root
 
     def exclusive(self) -> AbstractContextManager[object]:
         return locked(self._root / ".wheelyard")
@@ -84,18 +100,26 @@ class FolderStore:
     def names_of_page(self, key: str) -> tuple[str, ...]:
         return (key,)
 
-    def add_file(self, key: str, source: Path, sha256: str) -> str:
-        if existing := self.open(key):
-            return sha256_of(existing)
-        copy_whole(source, self._root / key)
-        return sha256
+    def take_files(self, files: list[NewFile]) -> list[str]:
+        for folder in {file.key.rpartition("/")[0] for file in files}:
+            (self._root / folder).mkdir(parents=True, exist_ok=True)
+        return [self._take(file) for file in files]
+
+    def _take(self, file: NewFile) -> str:
+        path = f"{self._root}/{file.key}"
+        if os.access(path, os.F_OK):
+            return sha256_of(Path(path).open("rb"))
+        shutil.move(file.source, path)
+        return file.sha256
 
     def copy(self, key: str, new_key: str, sha256: str) -> str:
         (self._root / new_key).parent.mkdir(parents=True, exist_ok=True)
         # Published files never change, so both channels can share one.
         with suppress(OSError):
             os.link(self._root / key, self._root / new_key)
-        return self.add_file(new_key, self._root / key, sha256)
+        if not (self._root / new_key).exists():
+            copy_whole(self._root / key, self._root / new_key)
+        return sha256_of((self._root / new_key).open("rb"))
 
     def alias(self, key: str, other_key: str, sha256: str) -> None:
         staged = f"{other_key}.part"
@@ -110,10 +134,18 @@ class FolderStore:
         except FileNotFoundError:
             return None
 
-    def list(self, prefix: str) -> Iterator[tuple[str, float]]:
-        for path in sorted((self._root / prefix).rglob("*")):
-            if path.is_file():
-                yield path.relative_to(self._root).as_posix(), path.stat().st_mtime
+    def keys(self, prefix: str) -> Iterator[str]:
+        for folder, inner, names in os.walk(self._root / prefix):
+            inner.sort()
+            start = f"{Path(folder).relative_to(self._root).as_posix()}/".removeprefix("./")
+            yield from (start + name for name in sorted(names))
 
-    def delete(self, key: str) -> None:
-        (self._root / key).unlink(missing_ok=True)
+    def changed_at(self, key: str) -> float:
+        return (self._root / key).stat().st_mtime
+
+    def delete(self, *keys: str) -> None:
+        map_in_batches(self._delete, keys)
+
+    def _delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._root}/{key}")  # noqa: PTH108

@@ -61,7 +61,7 @@ class Baselines:
 
     def along(self, commit: str, *, first_parent: bool = False) -> Iterator[Timings]:
         """Of the commit and its ancestors, nearest first."""
-        stored = {key.removeprefix(self._prefix).removesuffix(".json") for key, _ in self._store.list(self._prefix)}
+        stored = {key.removeprefix(self._prefix).removesuffix(".json") for key in self._store.keys(self._prefix)}
         order = "--first-parent" if first_parent else "--date-order"
         for ancestor in git(self.repository, "rev-list", order, commit, "--").split() if stored else ():
             if ancestor in stored and (timings := self.load(ancestor)):

@@ -1,16 +1,20 @@
 """Where earlier wheels are found: the cache, the output folder, CI artifacts and indexes."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from wheelyard import process, web
 from wheelyard.build.job import Job
 from wheelyard.build.reuse.conditions import project_identity
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, cache_dir, copy_whole
+from wheelyard.support.simple import Link, fetch_links
 from wheelyard.wheel.name import WheelName, build_rank
 
 _KEPT = 3
@@ -63,8 +67,9 @@ def _from_index(job: Job, index: str) -> Iterator[Path]:
         # The index's own files need its credentials too.
         plain, private = (f"{urlsplit(page).scheme}://{name}/" for name in (host.rpartition("@")[2], host))
         files = {
-            Path(name): private + link.removeprefix(plain) if link.startswith(plain) else link
-            for name, link, _ in web.index_links(page)
+            Path(link.file): replace(link, url=re.sub(f"^{re.escape(plain)}", lambda _: private, link.url))
+            for link in fetch_links(page)
+            if "/" not in link.file
         }
         fitting = [path for path in files if _could_be(job, path)]
         for path in sorted(fitting, key=lambda path: ((name := WheelName.of(path)).version, build_rank(name.build)))[
@@ -76,11 +81,11 @@ def _from_index(job: Job, index: str) -> Iterator[Path]:
         job.note(process.without_credentials(f"no earlier wheel from {page}: {error}"))
 
 
-def _download(link: str, destination: Path) -> None:
+def _download(link: Link, destination: Path) -> None:
     digest = hashlib.sha256()
-    with web.open_url(link) as response, atomic_write(destination) as file:
+    with web.open_url(link.url) as response, atomic_write(destination) as file:
         while chunk := response.read(1 << 20):
             digest.update(chunk)
             file.write(chunk)
-        if link.partition("#sha256=")[2] not in ("", digest.hexdigest()):
+        if link.hash.startswith("sha256=") and link.hash != f"sha256={digest.hexdigest()}":
             raise ValueError(f"{destination.name} does not match its hash")

@@ -99,7 +99,7 @@ def identity_mismatch(subject: Subject) -> Iterator[Problem]:
 
 def _is_version(text: str, version: Version) -> bool:
     try:
-        return Version(text) == version
+        return text == str(version) or Version(text) == version
     except InvalidVersion:
         return False
 
