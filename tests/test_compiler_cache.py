@@ -61,7 +61,7 @@ CHANGES = {
         {"system/sys_dep.h": "#define V 2"},
     ),
     "a file for the assembler": (
-        '__asm__(".data\\n blob: .incbin \\"blob\\"\\n .text"); extern char blob[] __attribute__((visibility("hidden")));\n#define V blob[0]',
+        '__asm__(".data\\n blob: .INCBIN \\"blob\\"\\n .text"); extern char blob[] __attribute__((visibility("hidden")));\n#define V blob[0]',
         {"blob": "\1"},
         {"blob": "\2"},
     ),
@@ -96,3 +96,9 @@ def test_each_probe_is_listed_or_else_known_to_be_unknown(text, names):
             lookups._probed_names([text])
     else:
         assert lookups._probed_names([text]) == names
+
+
+def test_a_file_that_an_option_names_counts(build, tmp_path):
+    prelude = f'__asm__(".data\\n v: .byte V\\n .text"); extern char v __attribute__((visibility("hidden"))); // {uuid.uuid4()}'
+    project = make_project(tmp_path / "p", prelude=prelude, answer="v", extension="extra_compile_args=['-Wa,@as.rsp']")
+    assert [build(write(project, {"as.rsp": f"--defsym V={value}"})) for value in (1, 2)] == [1, 2]

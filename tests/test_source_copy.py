@@ -152,3 +152,52 @@ def writers(marks):
     return [
         child for child in psutil.process_iter(["cmdline"]) if f"> {marks}/pid" in " ".join(child.info["cmdline"] or ())
     ]
+
+
+def test_variables_that_name_the_tree_name_the_copy(cli, tmp_path, monkeypatch):
+    setup = "for name in ('PWD', 'WORKSPACE'): open(os.environ[name] + f'/demo/{name}.py', 'w').close()"
+    before = snapshot(project := make_project(tmp_path / "p", setup=setup))
+    for name in ("PWD", "WORKSPACE"):
+        monkeypatch.setenv(name, str(project))
+    [built] = cli("build", project, "--json").ok().json["wheels"]
+    assert {"demo/PWD.py", "demo/WORKSPACE.py"} <= members_of(built["wheel"]).keys() and snapshot(project) == before
+
+
+def test_hatchling_keeps_to_gitignore_wherever_the_copy_lies(cli, tmp_path):
+    pyproject = '[project]\nname = "demo"\nversion = "1"\n[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"'
+    files = {
+        "pyproject.toml": pyproject,
+        ".gitignore": "source\nsecret.json\n",
+        "demo/__init__.py": "",
+        "demo/secret.json": "",
+    }
+    [built] = cli("build", commit_all(write(tmp_path / "p", files)), "--json").ok().json["wheels"]
+    assert [name for name in members_of(built["wheel"]) if name.startswith("demo/")] == ["demo/__init__.py"]
+
+
+def test_a_search_up_to_the_root_copies_nothing_and_one_of_the_neighbours_only_what_it_wants(cli, tmp_path):
+    write(
+        tmp_path / "top",
+        {f"{number}/large": "" for number in range(6)} | {"3/wanted.h": "#define V 3", "5/.git": "gitdir: ./gone"},
+    )
+    upwards = "import pathlib; [entry.is_dir() for folder in pathlib.Path.cwd().parents for entry in folder.iterdir()]"
+    assert "starting again" not in cli("build", make_project(tmp_path / "top/p", setup=upwards)).ok().err
+    search = "import glob; shutil.copy(glob.glob('../*/wanted.h')[0], '.')"
+    project = make_project(tmp_path / "top/p", asserting(3), setup=search, prelude='#include "wanted.h"', answer="V")
+    assert "reached for ../3/wanted.h;" in cli("build", project).ok().err
+
+
+def test_git_knows_a_superproject_and_submodules_that_are_not_checked_out(cli, tmp_path):
+    script = 'test -n \\"$(git rev-parse --show-superproject-working-tree)\\" && git submodule update --init && test -e inner/a'
+    project = commit_all(make_project(tmp_path / "origin", f'before-build = "{script}"'))
+    git(project, "submodule", "add", commit_all(write(tmp_path / "inner", {"a": ""})), "inner")
+    outer = commit_all(write(tmp_path / "outer", {"b": ""}))
+    git(outer, "submodule", "add", commit_all(project), "p")
+    git(outer, "submodule", "update", "--init", "--recursive")
+    git(outer / "p", "submodule", "deinit", "inner")
+    cli("build", outer / "p").ok()
+
+
+def test_what_a_build_byte_compiles_lies_in_pycache(cli, tmp_path):
+    setup = "import compileall, glob; compileall.compile_dir('demo'); assert glob.glob('demo/__pycache__/*.pyc')"
+    cli("build", make_project(tmp_path / "p", setup=setup)).ok()

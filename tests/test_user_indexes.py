@@ -17,8 +17,18 @@ PLACES = {
     "uv's user file": {"config/uv/uv.toml": '[[index]]\nurl = "{url}"\ndefault = true'},
     "uv.toml in the project": {"p/uv.toml": 'index-url = "{url}"'},
     "a workspace above": {"pyproject.toml": '[[tool.uv.index]]\nname = "own"\nurl = "{url}"\ndefault = true'},
+    "a list of sources, beside uv.toml": {
+        "uv.toml": 'index-url = "{url}/empty"',
+        "pyproject.toml": '[tool.uv]\nworkspace.members = ["p"]\n'
+        'sources.private_backend = [{{index = "none", marker = "os_name == \\"nt\\""}}, {{index = "own"}}]\n'
+        '[[tool.uv.index]]\nname = "own"\nurl = "{url}"\nexplicit = true',
+    },
+    "a path": {
+        "pyproject.toml": '[tool.uv]\nworkspace.members = ["p"]\nno-index = true\n'
+        'sources.private_backend.path = "site/private-backend/private_backend-1.0-py3-none-any.whl"'
+    },
     "an explicit index": {
-        "pyproject.toml": '[tool.uv]\nindex-url = "{url}/empty"\nsources.private_backend.index = "own"\n'
+        "pyproject.toml": '[tool.uv]\nworkspace.members = ["p"]\nindex-url = "{url}/empty"\nsources.private_backend.index = "own"\n'
         '[[tool.uv.index]]\nname = "own"\nurl = "{url}"\nexplicit = true'
     },
 }

@@ -23,7 +23,8 @@ class Backend:
     def __init__(self, job: Job, environment: Environment) -> None:
         self._job = job
         self._environment = environment
-        self._settings = {k: v if isinstance(v, str) else list(v) for k, v in job.settings.config_settings.items()}
+        settings = {**job.project.uv_settings.config_settings, **job.settings.config_settings}
+        self._settings = {key: value if isinstance(value, str) else list(value) for key, value in settings.items()}
         self.variables: dict[str, str] = {}
         self.requirements: set[str] = set()
         """All that was installed for it, but torch."""

@@ -62,6 +62,9 @@ def reach_past_own_toolchain_file(variables: dict[str, str], job: Job) -> None:
 
 
 def _names_a_toolchain_file(variables: dict[str, str], job: Job) -> bool:
+    # Meson always passes one.
+    if job.project.backend == "mesonpy":
+        return True
     texts = [str(job.settings.config_settings), *(value for name, value in variables.items() if "CMAKE" in name)]
     for name in job.run.sources.listing.files:
         if name.endswith((*BUILD_SCRIPTS, ".sh")) and (script := job.source_copy / name).is_file():

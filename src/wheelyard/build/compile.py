@@ -1,11 +1,11 @@
 """Runs the backend on a patched copy of the project, in the variant's environment."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
 from packaging.version import Version
 
 from wheelyard import process
@@ -36,6 +36,7 @@ class Workshop:
         for environment in filter(None, (self.environment, self.target)):
             if variant.torch:
                 environment.install_torch(variant.torch)
+        self.environment.follow_build_settings()
         compiler = [toolkit.requirement] if toolkit and toolkit.requirement else []
         # Without ninja, torch compiles one file at a time.
         ninja = ["ninja"] if variant.torch and not shutil.which("ninja") else []
@@ -47,8 +48,7 @@ class Workshop:
         if job.tools.compilers or variant.platform.system == "linux":
             (job.folder / "site").symlink_to(self.environment.site)
         self.variables = self.backend.variables = build_variables(job, self.environment, self.target)
-        if variant.platform.system == "linux":
-            self._install_startup()
+        self._install_startup()
 
     def build(self, jobs: int) -> Path:
         with self._explaining_failures():
@@ -105,7 +105,7 @@ class Workshop:
     def _install_startup(self) -> None:
         job, folder = self._job, self._job.folder
         config = cross.python_config(job) if self.target else {}
-        if not job.variant.torch_environment:
+        if job.variant.platform.system == "linux" and not job.variant.torch_environment:
             # Each Python's own flags differ a little, which would make every object a cache miss.
             config["CFLAGS"] = "-DNDEBUG -O3 -Wall -fwrapv" + " -g" * (job.settings.debug_info == "split")
             config |= {
@@ -116,6 +116,7 @@ class Workshop:
             config |= {name: self.variables[name] for name in job.tools.compilers} | {"LDFLAGS": ""}
         own = [f"{path}/" for path in (self.environment.root, folder / "site", bytecode_folder())]
         settings = {"config": config, "trace": str(folder / "trace"), "source": str(job.source_copy), "own": own}
-        (folder / "startup.json").write_bytes(msgspec.json.encode(settings))
+        settings |= {"project": str(job.project_copy), "original": str(job.project.root)}
+        (folder / "startup.json").write_text(json.dumps(settings), "ascii")
         shutil.copyfile(Path(__file__).with_name("startup.py"), self.environment.site / "_wheelyard_startup.py")
-        self.environment.run_at_startup(f"import _wheelyard_startup as s; s.start({str(folder / 'startup.json')!r})")
+        self.environment.run_at_startup(f"import _wheelyard_startup as s; s.start({str(folder / 'startup.json')!a})")

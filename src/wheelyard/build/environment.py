@@ -13,8 +13,7 @@ from wheelyard.catalog.torchbuild import TorchBuild
 from wheelyard.matrix.axes import Platform
 from wheelyard.provision.torch import TorchRequest, install_torch
 from wheelyard.provision.uv import uv_command, uv_pip_install, uv_variables
-from wheelyard.wheel.name import normalize
-from wheelyard.wheel.requirements import project_of
+from wheelyard.wheel.requirements import applying, project_of
 
 
 class Environment:
@@ -82,15 +81,51 @@ class Environment:
         pins = [f"torch==={path.stem.partition('-')[2]}" for path in self.site.glob("torch-*.dist-info")]
         if wanted := sorted({*requirements, *pins}):
             torch = self.torch()
-            for project, index in self._indexes.pinned.items():
-                if tied := [line for line in wanted if project_of(line) == normalize(project) != "torch"]:
-                    command = self._install_command("--no-deps", "--", *tied)
-                    self._job.call(f"installing {what}", command, uv_variables(self._indexes.only(index)))
+            wanted = [self._from_its_source(what, line) for line in wanted]
             # uv would take a folder's earlier build for current, whatever its code has become.
             fresh = [f"--refresh-package={project_of(line)}" for line in wanted if re.search(r"@\s*file:", line)]
             self._job.call(f"installing {what}", self._install_command(*fresh, "--", *wanted), self._uv_variables)
             if torch and self.torch() != torch:
                 raise self._job.failure(f"installing {what} replaced torch {torch} by {self.torch()}")
+
+    def _from_its_source(self, what: str, line: str) -> str:
+        """The requirement as `tool.uv.sources` has it. One that is tied to an index is installed from there now."""
+        job, project = self._job, project_of(line)
+        if project == "torch" and job.variant.torch:
+            return line
+        listed = job.project.uv_settings.sources.get(project, [])
+        machine, python = self._platform.machine, job.variant.python.version
+        for source in listed if isinstance(listed, list) else [listed]:
+            if source.extra or source.group or not applying([f"{project};{source.marker}"], machine, python):
+                continue
+            if source.index:
+                command = self._install_command("--no-deps", "--", line)
+                job.call(f"installing {what}", command, uv_variables(self._indexes.only(source.index)))
+                return line
+            if source.path:
+                url = job.copy_of(Path(source.path)).as_uri()
+            elif source.git:
+                revision = source.rev or source.tag or source.branch
+                url = f"git+{source.git}@{revision}" if revision else f"git+{source.git}"
+            elif not (url := source.url):
+                raise job.project.mistake("tool.uv.sources", f"the source of {project} was not found")
+            url += f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
+            name, _, marker = line.partition(";")
+            extras = "".join(re.findall(r"\[.*\]", name))
+            return f"{project}{extras} @ {url} ; {marker}" if marker else f"{project}{extras} @ {url}"
+        return line
+
+    def follow_build_settings(self) -> None:
+        """Those that `uv build` applies to build requirements."""
+        settings, constraints = self._job.project.uv_settings, self.root / "constraints.txt"
+        lines = [line for line in settings.build_constraint_dependencies if project_of(line) != "torch"]
+        constraints.write_text("\n".join(lines), "utf-8")
+        files = [Path(name).absolute() for name in os.environ.get("UV_BUILD_CONSTRAINT", "").split()]
+        for file in [constraints, *files] if lines else files:
+            self._flags += ["--constraints", file]
+        # A date would also rule out the torch and the toolkit that the config chose.
+        if settings.exclude_newer and not self._job.variant.accelerator and "UV_EXCLUDE_NEWER" not in os.environ:
+            self._flags += ["--exclude-newer", str(settings.exclude_newer)]
 
     def install_wheel(self, wheel: Path) -> None:
         # Without the cache, where every build would otherwise stay for good.

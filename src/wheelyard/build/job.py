@@ -80,8 +80,9 @@ class Job:
 
     def try_call(self, command: process.Command, env: Mapping[str, str], cwd: Path | None = None) -> str:
         """For a caller that has its own answer to a failure."""
-        env = {**env, JOB_VARIABLE: str(self.folder)}
-        return process.run(command, cwd=cwd or self.folder, env=env, log=self._record, children=self.run.children)
+        cwd = cwd or self.folder
+        env = {**env, JOB_VARIABLE: str(self.folder), "PWD": str(cwd)}
+        return process.run(command, cwd=cwd, env=env, log=self._record, children=self.run.children)
 
     def call(self, what: str, command: process.Command, env: Mapping[str, str], cwd: Path | None = None) -> str:
         try:
@@ -106,6 +107,12 @@ class Job:
         for name in ("source", "tmp"):
             forget_bytecode(self.folder / name)
         self.copy.make(self.variant.python.tag)
+
+    def copy_of(self, path: Path) -> Path:
+        """One of the user's paths, in the copy. Installing a folder builds it there."""
+        if not self.source_copy.exists():
+            self.copy_project()
+        return self.copy.place(path)
 
     def require_complete_copy(self) -> None:
         if self.copy.reached_for():

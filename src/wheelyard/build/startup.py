@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import importlib.util
 import json
 import os
 import re
@@ -28,7 +29,36 @@ def start(settings_file: str) -> None:
     # Importing torch makes many objects and little garbage.
     gc.set_threshold(200_000)
     sysconfig.get_config_vars().update(settings["config"])
-    _trace(settings["trace"], settings["source"], settings["own"])
+    _compile_in_place()
+    if importlib.util.find_spec("hatchling") and importlib.util.find_spec("pathspec"):
+        _match_as_the_users_folder(settings["project"], settings["original"])
+    if sys.platform == "linux":
+        _trace(settings["trace"], settings["source"], settings["own"])
+
+
+def _compile_in_place() -> None:
+    """Imports keep their bytecode in wheelyard's cache. What a build compiles on purpose belongs in `__pycache__`."""
+    usual = importlib.util.cache_from_source
+
+    def cache_from_source(*arguments: Any, **options: Any) -> str:
+        prefix, sys.pycache_prefix = sys.pycache_prefix, None
+        try:
+            return usual(*arguments, **options)
+        finally:
+            sys.pycache_prefix = prefix
+
+    importlib.util.cache_from_source = cache_from_source
+
+
+def _match_as_the_users_folder(copy: str, original: str) -> None:
+    """hatchling drops all of .gitignore if a pattern matches the project's whole path, as `.cache` does the copy's."""
+    spec = importlib.import_module("pathspec").PathSpec
+    usual = spec.match_file
+
+    def match_file(self: Any, file: Any, *arguments: Any, **options: Any) -> Any:
+        return usual(self, original if file == copy else file, *arguments, **options)
+
+    spec.match_file = match_file
 
 
 def _trace(log_file: str, source: str, own: list[str]) -> None:

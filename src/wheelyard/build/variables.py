@@ -18,7 +18,10 @@ def build_variables(job: Job, environment: Environment, target: Environment | No
     """`target` holds the other machine's libraries, when cross-compiling."""
     variant, folder = job.variant, job.folder
     (folder / "tmp").mkdir()
-    variables = inherited_variables() | {"GIT_CEILING_DIRECTORIES": str(folder), "TMPDIR": str(folder / "tmp")}
+    variables = job.copy.led_into_copy(inherited_variables()) | {
+        "GIT_CEILING_DIRECTORIES": str(folder),
+        "TMPDIR": str(folder / "tmp"),
+    }
     variables |= job.tools.variables
     variables = accelerators.with_accelerator(variables, job, environment.site, (target or environment).site)
     variables |= _what_projects_expect(job, environment)
@@ -26,7 +29,7 @@ def build_variables(job: Job, environment: Environment, target: Environment | No
         prepend(variables, "CMAKE_PREFIX_PATH", environment.torch_site / "torch/share/cmake")
     if variant.abi3:
         variables["SKBUILD_WHEEL_PY_API"] = variant.abi3.tag
-    variables |= job.settings.env
+    variables |= job.copy.led_into_copy(job.settings.env)
     _add_libraries(variables, job)
     if variant.platform.system != "windows":
         add_compilers(variables, job, environment, target)

@@ -2,8 +2,10 @@
 
 import configparser
 import os
+import posixpath
 import sys
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -26,8 +28,6 @@ class Indexes(msgspec.Struct, frozen=True, kw_only=True):
     """URLs and absolute paths."""
     are_off: bool = False
     insecure_hosts: tuple[str, ...] = ()
-    pinned: dict[str, str] = {}
-    """The projects that `tool.uv.sources` ties to one index."""
 
     def only(self, index: str) -> "Indexes":
         return msgspec.structs.replace(self, default=index, extra=(index,), strategy="first-index")
@@ -36,7 +36,7 @@ class Indexes(msgspec.Struct, frozen=True, kw_only=True):
 def read_indexes(folder: Path) -> Indexes:
     """Variables win over files. pip's files add indexes only where nothing else has been told of any."""
     pip_variables = {name[4:].lower(): value for name, value in os.environ.items() if name.startswith("PIP_")}
-    uv_places = [_from_uv_variables(), *(_from_uv_table(table, file) for file, table in _uv_tables(folder))]
+    uv_places = [_from_uv_variables(), *(_from_uv_table(table, file) for file, table in uv_tables(folder))]
     from_files = {name: value for name, value in _pip_settings().items() if name not in pip_variables}
     if any(place.default or place.extra for place in uv_places):
         from_files.pop("extra_index_url", None)
@@ -50,7 +50,6 @@ def read_indexes(folder: Path) -> Indexes:
         find_links=tuple(dict.fromkeys(link for place in places for link in place.find_links)),
         are_off=any(place.are_off for place in places),
         insecure_hosts=tuple(dict.fromkeys(host for place in places for host in place.insecure_hosts)),
-        pinned={project: index for place in places for project, index in place.pinned.items()},
     )
 
 
@@ -114,15 +113,14 @@ def _pip_files() -> Iterator[Path]:
 
 def _from_uv_table(table: dict[str, Any], file: Path) -> Indexes:
     try:
-        settings = msgspec.convert(table | table.get("pip", {}), _UvSettings)
+        settings = msgspec.convert(table.get("pip", {}) | table, _UvSettings)
     except (msgspec.ValidationError, TypeError) as error:
         raise InputError(f"{file}: uv's settings cannot be read: {error}") from None
     defaults, extra, links = [], [], list(settings.find_links)
-    named: dict[str, str] = {}
     for index in settings.index:
-        spelt = url = _location(index.url, file.parent)
+        spelt = url = index_location(index.url, file.parent)
         if index.name:
-            spelt = named[index.name] = f"{index.name}={url}"
+            spelt = f"{index.name}={url}"
         if index.format == "flat":
             links.append(url)
         elif index.default:
@@ -130,16 +128,14 @@ def _from_uv_table(table: dict[str, Any], file: Path) -> Indexes:
         elif not index.explicit:
             extra.append(spelt)
     if settings.index_url:
-        defaults.append(_location(settings.index_url, file.parent))
-    ties = {name: source.get("index") for name, source in settings.sources.items() if isinstance(source, dict)}
+        defaults.append(index_location(settings.index_url, file.parent))
     return Indexes(
         default=next(iter(defaults), ""),
-        extra=(*extra, *(_location(url, file.parent) for url in settings.extra_index_url)),
+        extra=(*extra, *(index_location(url, file.parent) for url in settings.extra_index_url)),
         strategy=settings.index_strategy,
         find_links=_existing(links, file.parent),
         are_off=settings.no_index,
         insecure_hosts=tuple(settings.allow_insecure_host),
-        pinned={project: named[index] for project, index in ties.items() if index in named},
     )
 
 
@@ -159,10 +155,9 @@ class _UvSettings(msgspec.Struct, rename="kebab"):
     no_index: bool = False
     index_strategy: str = ""
     allow_insecure_host: list[str] = []
-    sources: dict[str, Any] = {}
 
 
-def _uv_tables(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+def uv_tables(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     """The project's, the user's and the system's. Earlier ones win."""
     get = os.environ.get
     if named := get("UV_CONFIG_FILE"):
@@ -170,11 +165,12 @@ def _uv_tables(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
         return
     if get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
         return
-    for above in (folder, *folder.parents):
+    start = workspace_root(folder)
+    for above in (start, *start.parents):
         if (file := above / "uv.toml").is_file():
             yield file, read_toml(file)
             break
-        if (file := above / "pyproject.toml").is_file() and (table := _tool_uv(file)) is not None:
+        if (file := above / "pyproject.toml").is_file() and (table := tool_uv(file)) is not None:
             yield file, table
             break
     if sys.platform == "win32":
@@ -187,7 +183,18 @@ def _uv_tables(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
             yield found, read_toml(found)
 
 
-def _tool_uv(pyproject: Path) -> dict[str, Any] | None:
+def workspace_root(folder: Path) -> Path:
+    """Of the uv workspace that the project is a member of; or else the project's own folder."""
+    for above in folder.parents:
+        if (file := above / "pyproject.toml").is_file():
+            workspace = (tool_uv(file) or {}).get("workspace", {})
+            members = workspace.get("members", []) if isinstance(workspace, dict) else []
+            path = folder.relative_to(above).as_posix()
+            return above if any(fnmatchcase(path, posixpath.normpath(str(glob))) for glob in members) else folder
+    return folder
+
+
+def tool_uv(pyproject: Path) -> dict[str, Any] | None:
     try:
         tools = read_toml(pyproject).get("tool")
     except InputError:
@@ -196,7 +203,7 @@ def _tool_uv(pyproject: Path) -> dict[str, Any] | None:
     return tools["uv"] if isinstance(tools, dict) and isinstance(tools.get("uv"), dict) else None
 
 
-def _location(text: str, base: Path) -> str:
+def index_location(text: str, base: Path) -> str:
     return text if "://" in text else (base / text).resolve().as_uri()
 
 

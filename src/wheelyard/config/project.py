@@ -4,7 +4,7 @@ import re
 from fnmatch import translate
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import inspect
@@ -16,6 +16,9 @@ from wheelyard.config.indexes import Indexes, read_indexes
 from wheelyard.config.model import Config, Settings
 from wheelyard.config.tomlfile import merge, read_toml
 from wheelyard.errors import InputError
+
+if TYPE_CHECKING:
+    from wheelyard.config.uvbuild import UvBuildSettings
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -70,6 +73,12 @@ class Project:
     @cached_property
     def indexes(self) -> Indexes:
         return read_indexes(self.root)
+
+    @cached_property
+    def uv_settings(self) -> "UvBuildSettings":
+        from wheelyard.config.uvbuild import read_uv_build_settings
+
+        return read_uv_build_settings(self.root)
 
     def require_build_files(self) -> None:
         if not any((self.root / name).is_file() for name in BUILD_FILES):

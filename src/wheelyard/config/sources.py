@@ -40,6 +40,11 @@ class Listing(msgspec.Struct):
     ignored: set[str] = set()
     left_out: list[str] = []
 
+    def holds(self, path: Path) -> bool:
+        """Whether a path under the root is in the copy, if it exists."""
+        name = path.relative_to(self.root).as_posix()
+        return not any(name == gone or name.startswith(f"{gone}/") for gone in self.left_out)
+
 
 class TooLargeError(Exception):
     """A folder has more files than its listing was allowed."""
@@ -152,9 +157,10 @@ class _Lister:
             ceiling = {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
             listed = git(folder, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard", more=ceiling)
         except process.CommandError as error:
-            if prefix or "not a git repository" in error.output:
-                return False
-            raise
+            # git would refuse the user's own folder, and accept a copy that is ours.
+            if not prefix and self._most_files is None and "dubious ownership" in error.output:
+                raise
+            return False
         self._listing.checkouts.append(Path(prefix))
         for line in listed.split("\0")[:-1]:
             name = prefix + line[2:]

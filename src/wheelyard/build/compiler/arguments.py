@@ -11,6 +11,10 @@ _DEPENDENCY_FLAGS = {"-MD", "-MMD", "-MP", "--generate-dependencies-with-compile
 _COMPILE_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
 _TAKES_A_VALUE = {"-include", "-imacros", "-D", "-U", "-x", "-Xcompiler", "-Xlinker", "-Xclang", "--pre-include"}
 _JOINED_TO_A_FOLDER = ("-I", "-isystem=", "-isystem", "-iquote", "-idirafter", "")
+_FOR_THE_PREPROCESSOR = (
+    *("-I", "-i", "-D", "-U", "-L", "-Wl,", "-Wp,", "-Xlinker", "--sysroot", "--include", "--pre-include"),
+    *("-ccbin", "--compiler-bindir", "-std", "--std"),
+)
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -107,3 +111,32 @@ def relative_path(path: str, settings: LauncherSettings) -> str:
 
 def is_inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(f"{folder}/")
+
+
+def with_files_expanded(arguments: list[str]) -> list[str]:
+    """With the contents of each response file in its place."""
+    expanded: list[str] = []
+    rest = iter(arguments)
+    for argument in rest:
+        if argument in ("--options-file", "-optf"):
+            argument = f"@{next(rest, '')}"
+        if argument.startswith("@") and os.path.isfile(argument[1:]):
+            import shlex
+
+            with open(argument[1:], "rb") as file:
+                expanded += with_files_expanded(shlex.split(os.fsdecode(file.read())))
+        else:
+            expanded.append(argument)
+    return expanded
+
+
+def other_paths(arguments: list[str]) -> list[str]:
+    """The files and folders that options name for a later stage, like a plug-in or the assembler's response file."""
+    paths = []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if before in _FOR_THE_PREPROCESSOR or argument.startswith(_FOR_THE_PREPROCESSOR) or "-prefix-map=" in argument:
+            continue
+        words = re.split(r"[=,@]", argument)
+        if argument.startswith("-") or before.startswith("-X"):
+            paths += [word for word in words if word and os.path.exists(word)]
+    return paths

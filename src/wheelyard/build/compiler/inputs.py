@@ -11,7 +11,8 @@ from typing import NamedTuple
 from wheelyard.build.compiler import lookups
 from wheelyard.build.compiler.settings import LauncherSettings
 
-_READS_FILES_LATER = re.compile(rb"\.(?:incbin|include)(?:\s|\\t)*(?:\\?\"|$)", re.M)
+_READS_FILES_LATER = re.compile(rb"\.(?:incbin|include)(?:\s|\\t)*(?:\\?\"|$)", re.M | re.I)
+_USES_MODULES = re.compile(rb"^(?:export )?(?:import|module)\b[^\n(=]*;", re.M)
 _ABSENT, _FOLDER = b"", b"/"
 _PRECOMPILED = (".gch", ".pch")
 # Those of several Pythons and branches share one command.
@@ -54,7 +55,7 @@ def inputs_of(plan: Plan, settings: LauncherSettings) -> Inputs:
         digests.append(_digest(neutral(done.stdout, settings)).encode())
         for ours, theirs in zip(includes, lookups.read_includes(done.stdout, plan.source), strict=True):
             ours.update(theirs)
-        is_known = is_known and b'# 1 "' in done.stdout and not _READS_FILES_LATER.search(done.stdout)
+        is_known = is_known and b'# 1 "' in done.stdout and not _reads_more(done.stdout)
         is_listed = is_listed and lookups.search_list(os.fsdecode(done.stderr)) == folders
     if not is_known or any(os.path.exists(file + suffix) for file in includes.files for suffix in _PRECOMPILED):
         return Inputs("", sorted(includes.files))
@@ -65,6 +66,15 @@ def inputs_of(plan: Plan, settings: LauncherSettings) -> Inputs:
             precompiled = {file + suffix for file in includes.files for suffix in _PRECOMPILED}
             records.add(inputs, lookups.paths_tried(includes, folders, texts) | precompiled)
     return inputs
+
+
+def with_files(digest: str, paths: list[str]) -> str:
+    return _digest(digest.encode(), *(hashlib.sha256(_read(path)).digest() for path in paths))
+
+
+def _reads_more(preprocessed: bytes) -> bool:
+    """Whether the compiler or the assembler goes on to read files that the preprocessor did not."""
+    return bool(_READS_FILES_LATER.search(preprocessed) or _USES_MODULES.search(preprocessed))
 
 
 def neutral(text: bytes, settings: LauncherSettings) -> bytes:

@@ -13,6 +13,7 @@ from wheelyard.build.compiler.settings import INSIDE_LAUNCHER, LauncherSettings
 
 HOST_HEADERS_LOG = "host-headers"
 _HOST_FOLDERS = ("/usr/", "/lib/", "/lib64/")
+_USES_MODULES = ("-fmodule", "-fprebuilt-module", "-fcxx-modules")
 _PREPROCESSES_OTHERWISE = ("-M", "-MM", "-P", "-dM", "-E")
 
 
@@ -21,6 +22,12 @@ def main(settings_file: str, compiler: str, *given: str) -> NoReturn:
     program, *arguments = [*settings.compilers.get(compiler, [compiler]), *given]
     variables = dict(os.environ)
     is_nvcc = os.path.basename(program) == "nvcc"
+    try:
+        # A link's response file may be too long for a command line.
+        if command_line.sources_of(expanded := command_line.with_files_expanded(arguments)):
+            arguments = expanded
+    except (ValueError, RecursionError):
+        _become([program, *arguments], variables)
     if is_nvcc:
         arguments = command_line.for_nvcc(arguments, settings)
     arguments = command_line.with_targets_libraries(arguments, settings)
@@ -67,7 +74,10 @@ def _inspect(
             return ""
         _refuse_host_headers(source, seen.files, settings)
         key = seen.digest
-    return key
+    later = command_line.other_paths(command_line.without_outputs(arguments))
+    if any(argument.startswith(_USES_MODULES) for argument in arguments) or not all(map(os.path.isfile, later)):
+        return ""
+    return key and inputs.with_files(key, later)
 
 
 def _folders_named(arguments: list[str]) -> list[str]:

@@ -103,4 +103,8 @@ def absent_entries(outside: Outside, layout: Layout) -> dict[Path, Path]:
             for name in set(os.listdir(folder)) - set(os.listdir(place)):  # noqa: PTH208
                 if folder / name not in outside.asked:
                     absent[folder / name] = place / name
+            # The copy of a submodule makes a part of its superproject's `.git`.
+            head = Path(".git/HEAD")
+            if (place / ".git").is_dir() and not (place / head).exists() and folder / head not in outside.asked:
+                absent[folder / head] = place / head
     return absent

@@ -5,7 +5,7 @@ from pathlib import Path
 
 # Each folder above the tree has this name and there are always this many, so that no path in a build tells where
 # the user's checkout is, and compiled objects serve every checkout.
-_ABOVE = ".up"
+_ABOVE = "up-"
 _LEVELS = 8
 
 

@@ -3,11 +3,13 @@
 import os
 import re
 import threading
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from wheelyard import process
 from wheelyard.config.sources import Listing, Sources, TooLargeError, list_folder
 from wheelyard.errors import InputError
 from wheelyard.files import cache_root
@@ -17,6 +19,7 @@ from wheelyard.support.git import git_list
 _MOST_FILES, _MOST_BYTES = 20_000, 10**9
 _MOST_BYTES_IN_ALL = 10 * 10**9
 _MOST_LINKS_IN_A_PATH = 40
+_MOST_WITHOUT_A_SEARCH = 4
 BUILD_SCRIPTS = (
     *("setup.py", "setup.cfg", "pyproject.toml", "wheelyard.toml", "hatch_build.py", "MANIFEST.in"),
     *("CMakeLists.txt", ".cmake", "meson.build", "Makefile", "Cargo.toml"),
@@ -62,9 +65,19 @@ class Neighbours:
     def add(self, paths: list[Path]) -> None:
         with self._lock:
             self.grew = True
+            counts = Counter(path.parent for path in paths)
             for path in paths:
                 self._outside.asked.add(path)
-                self._reach(path)
+                if (
+                    counts[path.parent] > _MOST_WITHOUT_A_SEARCH
+                    and path.is_dir()
+                    and not path.is_symlink()
+                    and path.name != ".git"
+                ):
+                    # A search, as by `../*/name`. The next start shows what it wants from each.
+                    self._outside.folders.add(path)
+                else:
+                    self._reach(path)
 
     def _follow_links(self, listing: Listing) -> None:
         for name in listing.links:
@@ -97,10 +110,11 @@ class Neighbours:
                 here, rest, links = Path(target.anchor), [*target.parts[1:], *rest], links + 1
             elif self._is_present(here):
                 continue
-            elif rest:
-                self._outside.folders.add(here)
             elif here.name == ".git":
                 self._add_checkout(here.parent)
+                return
+            elif rest:
+                self._outside.folders.add(here)
             elif here.is_dir():
                 self._add_folder(here)
             elif here.is_file():
@@ -110,7 +124,7 @@ class Neighbours:
         if path in self._sources.root.parents:
             return True
         for listing in (self._sources.listing, *self._outside.listings):
-            if path == listing.root or (path.is_relative_to(listing.root) and _holds(listing, path)):
+            if path == listing.root or (path.is_relative_to(listing.root) and listing.holds(path)):
                 return True
         return False
 
@@ -133,9 +147,11 @@ class Neighbours:
     def _add_checkout(self, top: Path) -> None:
         """With its tracked files, or git would call them deleted."""
         if (top / ".git").is_file() or (top / ".git/HEAD").exists():
-            self._outside.checkouts.add(top)
-            for name in git_list(top, "ls-files"):
-                self._reach(top / name)
+            with suppress(process.CommandError):
+                names = git_list(top, "ls-files")
+                self._outside.checkouts.add(top)
+                for name in names:
+                    self._reach(top / name)
 
     def _count(self, path: Path, size: int) -> None:
         self._size += size
@@ -144,8 +160,3 @@ class Neighbours:
                 f"the build reaches for more than 10 GB outside {self._sources.root}, lastly for {path}",
                 "Name such data by an absolute path, which is not copied.",
             )
-
-
-def _holds(listing: Listing, path: Path) -> bool:
-    name = path.relative_to(listing.root).as_posix()
-    return not any(name == gone or name.startswith(f"{gone}/") for gone in listing.left_out)

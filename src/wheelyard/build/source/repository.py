@@ -8,7 +8,7 @@ from wheelyard import process
 from wheelyard.build.source.layout import Layout
 from wheelyard.support.git import git, git_list
 
-# Each submodule and worktree in the copy brings its own part of the last two.
+# Submodules and worktrees are copied one by one.
 _NOT_COPIED = {"objects", "lfs", "annex", "modules", "worktrees"}
 # The copies have other inodes and change times, and git would read every file again.
 _COPY_SETTINGS = "\n[core]\n\tcheckStat = minimal\n\ttrustctime = false\n\tfsmonitor = false\n[gc]\n\tauto = 0\n"
@@ -23,6 +23,8 @@ def copy_repository(checkout: Path, layout: Layout, *, standalone: bool) -> None
     if not (layout.place(common) / "objects").exists():
         _copy_git_folder(common, layout.place(common))
         _supply_objects(checkout, common, layout.place(common), standalone=standalone)
+        if not standalone:
+            _copy_submodule_folders(checkout, common / "modules", layout)
     if own != common:
         _copy_git_folder(own, layout.place(own))
         (layout.place(own) / "commondir").write_bytes(os.fsencode(os.path.relpath(common, own)))
@@ -45,6 +47,17 @@ def _copy_git_folder(original: Path, copy: Path) -> None:
         ]
 
     shutil.copytree(original, copy, ignore=skipped, dirs_exist_ok=True)
+
+
+def _copy_submodule_folders(checkout: Path, folder: Path, layout: Layout) -> None:
+    """Also of submodules that are not checked out, which a build may check out with no network."""
+    for inner in sorted(filter(Path.is_dir, folder.glob("*"))):
+        if not (inner / "HEAD").is_file():
+            _copy_submodule_folders(checkout, inner, layout)
+        elif not (copy := layout.place(inner)).exists():
+            _copy_git_folder(inner, copy)
+            _supply_objects(checkout, inner, copy, standalone=False)
+            _copy_submodule_folders(checkout, inner / "modules", layout)
 
 
 def _supply_objects(checkout: Path, common: Path, copy: Path, *, standalone: bool) -> None:

@@ -41,6 +41,10 @@ class Tripwires:
         """The user's paths that were reached for."""
         return sorted(original for original, wire in self._wires.items() if _was_touched(wire))
 
+    def folders_all_tripped(self) -> set[Path]:
+        untouched = self._wires.keys() - self.tripped()
+        return {path.parent for path in self._wires} - {path.parent for path in untouched}
+
     def remove(self) -> None:
         if self._relay:
             remove_tree(self._relay)

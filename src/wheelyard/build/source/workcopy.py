@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from wheelyard.config.sources import Sources
 from wheelyard.errors import listing
 from wheelyard.wheel import record
 from wheelyard.wheel.archive import Wheel
+
+_THE_USERS_OWN = ("HOME", "WHEELYARD_CACHE_DIR", "XDG_CACHE_HOME")
 
 
 class WorkCopy:
@@ -34,13 +37,40 @@ class WorkCopy:
         if self._tripwires.work:
             self._tripwires.lay(absent_entries(outside, self._layout))
 
+    def led_into_copy(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """A variable like GITHUB_WORKSPACE names the user's tree, and a build may read and write through it."""
+        own = self._sources.listing
+        path = re.compile(rf"(?<![\w./~-])(-[IL])?{re.escape(str(own.root))}(?![\w.+-])([^\s:;,'\"]*)")
+
+        def in_copy(match: re.Match[str]) -> str:
+            original = Path(os.path.normpath(f"{own.root}{match[2]}"))
+            if original.is_relative_to(own.root) and not own.holds(original):
+                return match[0]
+            return f"{match[1] or ''}{self.root}{match[2]}"
+
+        return {
+            name: value if name in _THE_USERS_OWN else path.sub(in_copy, value) for name, value in variables.items()
+        }
+
+    def place(self, path: Path) -> Path:
+        return self._layout.place(path)
+
     def close(self) -> None:
         if self._tripwires:
             self._tripwires.remove()
 
     def reached_for(self) -> list[Path]:
         """What the build looked for beside the tree, and would have found in the user's folder."""
-        return self._tripwires.tripped() if self._tripwires else []
+        if not self._tripwires:
+            return []
+        tripped = self._tripwires.tripped()
+        searched = self._searched_to_the_root()
+        return [path for path in tripped if path.parent not in searched or path.name == ".git"]
+
+    def _searched_to_the_root(self) -> set[Path]:
+        """The folders of which a tool looked at every entry on its way up, as setuptools-scm does outside git."""
+        searched = self._tripwires.folders_all_tripped() if self._tripwires else set()
+        return searched if self._sources.root.parents[-1] in searched else set()
 
     def what_is_missing(self) -> str:
         """For the message of a failed build."""
@@ -48,7 +78,7 @@ class WorkCopy:
         if self._left_out:
             names = listing(sorted(self._left_out), 20)
             lines.append(f"The build ran in a copy without these environments, leftovers and `leave-out`: {names}.")
-        if self._tripwires and not self._tripwires.work:
+        if self._tripwires and (not self._tripwires.work or self._searched_to_the_root()):
             lines.append("Of what lies beside the project, the copy has only what links and build scripts name.")
         return "\n".join(lines)
 
