@@ -43,8 +43,8 @@ class Outcome:
 
 @pytest.fixture(scope="session")
 def kept(pytestconfig) -> Path:
-    """A folder for downloads that outlives the run."""
-    return pytestconfig.cache.mkdir("downloads")
+    """A folder for downloads that outlives the run. Each worker has its own, since tests empty parts of the cache."""
+    return pytestconfig.cache.mkdir(f"downloads-{os.environ.get('PYTEST_XDIST_WORKER', 'gw0')}")
 
 
 @pytest.fixture(autouse=True)

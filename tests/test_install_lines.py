@@ -21,16 +21,18 @@ from support.indexes import (
     HERE,
     NIGHTLY,
     TAGS,
+    Bucket,
     install,
     offer,
     package,
     rows_of,
-    serving_like_a_bucket,
     use_stand_ins,
     write_page,
     write_stand_ins,
 )
 from support.projects import ROOT, git, write
+from support.servers import serving
+from support.wheels import make_wheel
 
 OURS = ("acme-core", "acme-ext", "acme-tools")
 THIS_PYTHON = f"3.{sys.version_info.minor}"
@@ -60,7 +62,7 @@ class World:
     def prove_every_line(self):
         """A line is run again whenever a page of its channel has changed."""
         for row in self.rows():
-            if row["platform"] in (*TAGS, "any") and row["python"] in (THIS_PYTHON, "any"):
+            if row["platform"] in (*TAGS, "any") and row["python"] in (THIS_PYTHON, "any", "3.10 and later"):
                 accelerator = row["accelerator"].replace("any", "cpu")
                 pages = sorted((self.site / row["channel"] / accelerator).glob("*/**/index.html"))
                 state = hashlib.sha256(b"".join(page.read_bytes().partition(b"<body>")[2] for page in pages)).digest()
@@ -87,7 +89,7 @@ def world(tmp_path, monkeypatch, stand_ins):
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     root = shutil.copytree(stand_ins, tmp_path / "world")
-    with serving_like_a_bucket(root) as url:
+    with serving(root, Bucket) as url:
         use_stand_ins(monkeypatch, root, url)
         yield World(root, url)
 
@@ -257,6 +259,70 @@ def test_a_wheel_that_is_replaced_while_add_waits_is_stored_as_it_was_hashed(wor
     world.add("release", wheel)
     assert (world.site / "files/release/acme-core" / wheel.name).read_bytes() == first != wheel.read_bytes()
     assert wheelyard.index_verify(world.site) == []
+
+
+def test_a_line_of_several_steps_names_what_outside_packages_ask_of_torch_and_of_our_projects(world):
+    offer(world.root / "pypi", "plugin", "1.0", requires=["torch<2.14", "acme-core<2"])
+    cores = [world.wheel("acme-core", version) for version in ("1.0", "2.0")]
+    world.add(
+        "release", *cores, world.wheel("acme-ext", "1.0+cpu", HERE, ["torch>=2.11", "plugin"]), pass_through=False
+    )
+    assert "acme-core==1.0 torch==2.11.0" in world.rows()[-1]["pip"]
+    world.prove_every_line()
+
+
+def test_an_extra_in_a_uv_project_never_takes_one_of_our_names_from_pypi(world):
+    world.add("release", world.wheel("acme-ext", "1.0", requires=['acme-core; extra == "gpu"']))
+    world.add("test", world.wheel("acme-core", "1.0"))
+    snippet = world.rows()[0]["pyproject"].replace("[project]", '[project]\nname = "app"\nversion = "1"')
+    write(world.root, {"app/pyproject.toml": snippet.replace("acme-ext==", "acme-ext[gpu]==")})
+    with pytest.raises(AssertionError, match="No solution"):
+        install(f"cd {world.root}/app && uv sync --active", world.root / "env")
+
+
+def test_older_systems_and_pythons_get_their_pages(world):
+    pypi = world.root / "pypi"
+    for version, glibc, requires in (("1.0", 17, ["olddep"]), ("2.0", 99, [])):
+        make_wheel(pypi / "native", {}, "native", version, f"py3-none-manylinux_2_{glibc}_x86_64", requires=requires)
+    write_page(pypi / "native")
+    requires = [
+        'native; platform_machine == "x86_64" and os_name == "posix" and sys_platform == "linux"',
+        'leaf; python_full_version < "3.11.3" and python_version == "3.11"',
+        'winonly; python_version < "3.10"',
+    ]
+    world.add("release", world.wheel("acme-core", "1.0", requires=requires))
+    assert {"olddep", "leaf", "winonly"} <= {page.name for page in (world.site / "release/cpu").iterdir()}
+    world.prove_every_line()
+
+
+def test_rebuild_keeps_the_pages_while_their_source_is_down(world, monkeypatch):
+    world.add("release", world.wheel("acme-core", "1.0", requires=["leaf"]))
+    with monkeypatch.context() as patch, pytest.raises(wheelyard.InputError, match="left as they are"):
+        patch.setattr(Bucket, "do_GET", lambda handler: handler.send_error(503))
+        wheelyard.index_rebuild(world.site)
+    assert "&&" not in world.rows()[0]["pip"]
+    world.prove_every_line()
+
+
+def test_floors_pythons_and_build_tags_are_told_apart(world):
+    def wheel(version, tag, **options):
+        return make_wheel(world.root / "dist", {}, "acme_core", version, tag, **options)
+
+    floors = [wheel("1.0", f"py3-none-manylinux_2_{glibc}_x86_64") for glibc in (39, 17)]
+    world.add("test", *floors, force=True)
+    assert len(wheelyard.index_promote(world.site, "acme-core", "1.0").added) == 2
+    newer = b"Metadata-Version: 2.1\nName: acme-core\nVersion: 3.0\nRequires-Python: >=3.12\n"
+    world.add(
+        "nightly",
+        gone := wheel("1.5", "py3-none-any"),
+        wheel("2.0", "py3-none-any"),
+        wheel("3.0", "py3-none-any", metadata=newer),
+    )
+    assert wheelyard.index_prune(world.site, keep=1) == [gone.name]
+    for build, torch in (("1", "2.14.0"), ("2", "2.14.1")):
+        made = world.wheel("acme-ext", "1.0+cpu", HERE, [f"torch=={torch}"])
+        world.add("test", made.rename(made.with_name(made.name.replace("+cpu-", f"+cpu-{build}-"))))
+    assert [row["torch"] for row in world.rows() if row["project"] == "acme-ext"] == ["2.14.1"]
 
 
 @pytest.fixture(scope="module")

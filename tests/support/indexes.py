@@ -9,11 +9,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import threading
 import urllib.parse
-from contextlib import contextmanager
-from functools import partial
-from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import uv
@@ -48,16 +44,6 @@ class Bucket(Quiet):
 
     def send_error(self, code, *rest):
         super().send_error(403 if code == 404 and not self.path.startswith("/pypi/") else code, *rest)
-
-
-@contextmanager
-def serving_like_a_bucket(folder):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Bucket, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def package(folder, name, version, platform=None, requires=(), origin="ours") -> Path:

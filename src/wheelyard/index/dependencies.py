@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from wheelyard.errors import FaultError
+from wheelyard.errors import FaultError, InputError
 from wheelyard.index import pages
 from wheelyard.index.entries import all_folders
 from wheelyard.index.jobs import Job, jobs_in
@@ -26,11 +26,14 @@ class Dependencies:
         self._view, self._registry, self._setup = view, view.registry, setup
         self._solver = Solver(view, setup, remote, may_ask_upstream=may_ask_upstream)
         self._dropped: set[tuple[str, str, str]] = set()
+        self._paged_before: dict[tuple[str, str], set[str]] = {}
         self._solved: dict[Job, Resolution] = {}
 
-    def start_afresh(self) -> None:
+    def start_afresh(self, *, may_lose_pages: bool) -> None:
         """Forget all pages of dependencies. Those that are not made again are deleted."""
         for channel, current in self._registry.channels.items():
+            if not may_lose_pages:
+                self._paged_before |= {(channel, key): _paged(old) for key, old in current.resolutions.items()}
             for accelerator, listed in current.dependencies.items():
                 self._dropped |= {(channel, accelerator, project) for project in listed}
             current.dependencies, current.resolutions = {}, {}
@@ -44,6 +47,7 @@ class Dependencies:
             earlier = self._state(job).resolutions.get(job.key)
             if not earlier or not is_current(earlier, self._view) or (job in new and earlier.problem):
                 self._solve(job, earlier)
+        self._reserve_own_names([*new, *shown])
         checked: set[tuple[str, str, str]] = set()
         # A page that was made anew for one wheel may offer another wheel a version with other needs.
         while changed := {page[:2] for page in self._solver.changed_pages - checked}:
@@ -60,9 +64,20 @@ class Dependencies:
     def _solve(self, job: Job, earlier: Resolution | None) -> None:
         current = self._state(job)
         self._solved[job] = current.resolutions[job.key] = self._solver.solve(job, earlier)
-        for project in self._solved[job].basis.keys() & self._view.own_names:
-            if not self._view.has_own_page(job.channel, job.accelerator, project):
-                current.borrowed.setdefault(job.accelerator, {}).setdefault(project, 0)
+        in_steps = {name for outcome, names in self._solved[job].outcomes for name in names if not outcome.has_pages}
+        if self._setup.pass_through and in_steps & self._paged_before.get((job.channel, job.key), set()):
+            raise InputError(
+                f"the pages of dependencies were left as they are: {self._solved[job].problem}",
+                "Run it again later, or pass --no-pass-through to rebuild the rest.",
+            )
+
+    def _reserve_own_names(self, jobs: list[Job]) -> None:
+        """Each gets a page wherever a wheel has requirements. At a missing page, uv would go on to PyPI."""
+        for channel, accelerator in {(job.channel, job.accelerator) for job in jobs}:
+            borrowed = self._registry.channels[channel].borrowed.setdefault(accelerator, {})
+            for project in self._view.own_names - borrowed.keys():
+                if not self._view.has_own_page(channel, accelerator, project):
+                    borrowed[project] = 0
 
     def _reclaim_own_names(self) -> None:
         """A name that is published now may have had a page that led to another's project."""
@@ -140,6 +155,10 @@ class Dependencies:
                 folders = [name for name in current.dependency_folders if name.partition("/")[0] == accelerator]
                 keys += [f"{channel}/{folder}/{project}/index.html" for folder in folders]
         return keys
+
+
+def _paged(resolution: Resolution) -> set[str]:
+    return {target for outcome, targets in resolution.outcomes for target in targets if outcome.has_pages}
 
 
 def is_current(resolution: Resolution, view: IndexView) -> bool:

@@ -122,12 +122,26 @@ def cells_of(entries: Iterable[Entry]) -> set[Cell]:
     return set({(place_of(e), e.needs, e.requires_python): cell_of(e) for e in entries if e.yanked is None}.values())
 
 
+def installable(listing: Listing) -> list[Entry]:
+    """Without the yanked ones, and those that installers pass over for a higher build tag."""
+    best: dict[object, Entry] = {}
+    for entry in listing.entries.values():
+        if entry.yanked is None:
+            parts = entry.file.split("-")
+            key = (parts[1], *parts[-3:], series_of(entry.torch))
+            best[key] = max(best[key], entry, key=_build_of) if key in best else entry
+    return list(best.values())
+
+
+def _build_of(entry: Entry) -> tuple[int, str]:
+    return build_rank(WheelName.of(Path(entry.file)).build)
+
+
 def summarise(listing: Listing, earlier: Summary | None) -> Summary:
     """A folder stays once it has been used, so that its page is emptied and not left stale."""
     by_place: dict[tuple[str, str, str, str], list[Entry]] = {}
-    for entry in listing.entries.values():
-        if entry.yanked is None:
-            by_place.setdefault(place_of(entry), []).append(entry)
+    for entry in installable(listing):
+        by_place.setdefault(place_of(entry), []).append(entry)
     homes = {home_of(entry) for entry in {(e.accelerator, e.torch): e for e in listing.entries.values()}.values()}
     return Summary(
         generation=listing.generation,
@@ -140,7 +154,7 @@ def _newest(entries: list[Entry]) -> Entry:
     """The one that an installer takes."""
     version = max(public_version(entry.version) for entry in entries)
     newest = [entry for entry in entries if public_version(entry.version) == version]
-    return max(newest, key=lambda entry: (Version(entry.version), build_rank(WheelName.of(Path(entry.file)).build)))
+    return max(newest, key=lambda entry: (Version(entry.version), _build_of(entry)))
 
 
 @cache

@@ -99,7 +99,7 @@ class _Writer:
         """Platforms and Pythons, each with its lines. They are named one by one only where they differ."""
         cell = job.cell
         if not cell.needs:
-            yield cell.platform, _python_name(cell.python), self._place(job, cell.platform, _NEEDS_NOTHING)
+            yield cell.platform, _python_name(cell), self._place(job, cell.platform, _NEEDS_NOTHING)
             return
         from wheelyard.index.targets import targets_of
 
@@ -113,7 +113,7 @@ class _Writer:
             by_platform = {cell.platform: first}
         for platform, by_python in by_platform.items():
             if len(set(by_python.values())) == 1 and by_python.keys() == {target.python for target in targets}:
-                by_python = {_python_name(cell.python): next(iter(by_python.values()))}
+                by_python = {_python_name(cell): next(iter(by_python.values()))}
             yield from ((platform, python, place) for python, place in by_python.items())
 
     def _place(self, job: Job, platform: str, outcome: Outcome) -> int:
@@ -183,7 +183,8 @@ def _index_table(name: str, url: str) -> str:
     return f'[[tool.uv.index]]\nname = "{name}"\nurl = {json.dumps(url)}\nignore-error-codes = [403]'
 
 
-def _python_name(tag: str) -> str:
-    if not (match := re.match(r"cp3(\d+)(.*)", tag)):
-        return "any"
+def _python_name(cell: Cell) -> str:
+    if not (match := re.match(r"cp3(\d+)(.*)", cell.python)):
+        floor = re.search(r"[>~]=\s*(3\.\d\d)", cell.requires_python)
+        return f"{floor[1]} and later" if floor else "any"
     return f"3.{match[1]} and later" if "abi3" in match[2] else f"3.{match[1]}{'t' if match[2] == 't' else ''}"

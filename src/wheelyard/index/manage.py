@@ -1,6 +1,5 @@
 """Promotes and yanks what is published."""
 
-import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from wheelyard.errors import InputError, suggest
 from wheelyard.files import atomic_write
 from wheelyard.index import publish, records
 from wheelyard.index.archives import Shelf
-from wheelyard.index.entries import public_version, timestamp
+from wheelyard.index.entries import platform_of, public_version, timestamp
 from wheelyard.index.publish import Published
 from wheelyard.index.records import existing_index
 from wheelyard.index.state import Entry, Listing, checked_channel, file_key
@@ -37,18 +36,15 @@ def entries_of(store: Store, channel: str, project: str, version: str) -> list[E
 
 
 def candidates(store: Store, channel: str, project: str, version: str) -> list[Entry]:
-    """For each variant, the wheel with the highest build tag that is not yanked."""
-    best: dict[object, tuple[tuple[int, str], Entry]] = {}
+    """For each variant, the wheels with the highest build tag that are not yanked. They may differ in their floors."""
+    by_variant: dict[object, dict[tuple[int, str], list[Entry]]] = {}
     for entry in (entry for entry in entries_of(store, channel, project, version) if entry.yanked is None):
         name = WheelName.of(Path(entry.file))
-        rank = build_rank(name.build)
-        machine = re.sub(r"^(many)?linux(\d+|_\d+_\d+)?|_\d+_\d+", "", name.platform_tags[0])
-        variant = (name.version, name.python_tags, name.abi_tags, machine)
-        if variant not in best or rank > best[variant][0]:
-            best[variant] = (rank, entry)
-    if not best:
+        variant = (name.version, name.python_tags, name.abi_tags, platform_of(name.platform_tags[0]))
+        by_variant.setdefault(variant, {}).setdefault(build_rank(name.build), []).append(entry)
+    if not by_variant:
         raise InputError(f"every wheel of {project} {version} in {channel} is yanked")
-    return [entry for _, entry in best.values()]
+    return [entry for builds in by_variant.values() for entry in builds[max(builds)]]
 
 
 def open_wheel(store: Store, channel: str, project: str, entry: Entry) -> BinaryIO | None:

@@ -11,7 +11,7 @@ from wheelyard.index.entries import all_folders, public_version
 from wheelyard.index.jobs import Job, jobs_in
 from wheelyard.index.offers import MissingPageError, OwnOffers, PublishedOffers
 from wheelyard.index.remote import GoneError, Remote, UnreachableError
-from wheelyard.index.resolve import NoSolutionError, Solution
+from wheelyard.index.resolve import NoSolutionError, Solution, resolve
 from wheelyard.index.solver import Solver
 from wheelyard.index.state import FORMAT, TORCH_FAMILY, Outcome, Registry, Resolution
 from wheelyard.index.stores import Store
@@ -110,11 +110,17 @@ class Proof:
 
     def _prove(self, job: Job, target: Target, outcome: Outcome) -> None:
         offers: OwnOffers
+        pins: list[str] = []
         if outcome.has_pages:
             offers = PublishedOffers(self._view, job.channel, job.folder, self._remote)
         else:
             offers = self._solver.upstream_offers(job, target, outcome)
-        solution = self._solver.resolve_with_torch(job, target, offers)
+            # What the first steps install must stay.
+            first = resolve(list(outcome.torch), target, offers).chosen
+            pins = [*outcome.own, *(f"{name}=={first[name].version}" for name in first.keys() & set(TORCH_FAMILY))]
+        solution = self._solver.resolve_with_torch(job, target, offers, pins)
+        if solution.set_aside:
+            raise UnreachableError(f"{solution.set_aside[0].name} is required by URL")
         for candidate in solution.chosen.values():
             if candidate.link.url:
                 self._remote.require_present(candidate.link)

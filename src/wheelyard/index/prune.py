@@ -7,16 +7,15 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from packaging.version import Version
-
 from wheelyard.catalog.releases import series_of
 from wheelyard.errors import InputError, suggest
 from wheelyard.index import publish, records
 from wheelyard.index.archives import Shelf
-from wheelyard.index.entries import cell_of, place_of, public_version
+from wheelyard.index.entries import cell_of, installable, public_version
 from wheelyard.index.jobs import accelerators_of, jobs_for, jobs_in
 from wheelyard.index.state import Entry, Listing, Registry, file_key
 from wheelyard.index.stores import Store
+from wheelyard.index.targets import floor_of, targets_of
 
 
 def index_prune(
@@ -65,16 +64,13 @@ def _given_up(listing: Listing, keep: int | None, days: int | None) -> set[str]:
     cutoff = f"{datetime.datetime.now(datetime.UTC) - datetime.timedelta(days or 0):%Y%m%d}"
     given_up = set()
     for entries in by_label.values():
-        versions = {public_version(entry.version) for entry in entries if entry.yanked is None}
-        kept = set(sorted(versions, reverse=True)[: keep or 0])
+        versions = {public_version(entry.version) for entry in entries}
         # A yanked version takes none of the places, and goes once it is older than all that stay.
-        oldest_kept = min(kept, default=None)
+        offered = {public_version(entry.version) for entry in entries if entry.yanked is None} or versions
+        oldest_kept = min(sorted(offered, reverse=True)[: keep or 0], default=None)
         for entry in entries:
-            if oldest_kept is None and keep and not versions:
-                continue
-            if oldest_kept is not None and public_version(entry.version) >= oldest_kept:
-                continue
-            if days is None or _day_of(entry) < cutoff:
+            is_beyond = oldest_kept is None or public_version(entry.version) < oldest_kept
+            if is_beyond and (days is None or _day_of(entry) < cutoff):
                 given_up.add(entry.file)
     return given_up
 
@@ -85,24 +81,29 @@ def _day_of(entry: Entry) -> str:
 
 
 def _last_installable(registry: Registry, channel: str, project: str, listing: Listing) -> set[str]:
-    """The newest of each platform, Python, torch and accelerator. A series' nightlies count as one torch."""
-    current = registry.channels[channel]
+    """Each wheel that serves a system, Python, torch or accelerator which no newer wheel does."""
+    newest_alike: dict[object, Entry] = {}
+    for entry in installable(listing):
+        tags = entry.file.rsplit("-", 3)[1:]
+        alike = (entry.accelerator, entry.torch, entry.torch_range, entry.needs, entry.requires_python, *tags)
+        if alike not in newest_alike or public_version(entry.version) > public_version(newest_alike[alike].version):
+            newest_alike[alike] = entry
+    current, kept = registry.channels[channel], set()
     accelerators = accelerators_of(current)
-    newest: dict[object, tuple[tuple[bool, Version], list[str]]] = {}
-    for entry in listing.entries.values():
-        if entry.yanked is not None:
-            continue
-        accelerator, torch, python, platform = place_of(entry)
-        jobs = jobs_for(channel, project, [cell_of(entry)], accelerators) if entry.needs else ()
-        results = [current.resolutions.get(job.key) for job in jobs]
-        is_broken = bool(results) and all(result and not result.outcomes for result in results)
-        place = (accelerator, f"{series_of(torch)}.dev" if "dev" in torch else torch, python, platform)
-        rank = (not is_broken, public_version(entry.version))
-        if place not in newest or rank > newest[place][0]:
-            newest[place] = (rank, [entry.file])
-        elif rank == newest[place][0]:
-            newest[place][1].append(entry.file)
-    return {name for _, names in newest.values() for name in names}
+    lowest_floors: dict[object, int] = {}
+    for entry in sorted(newest_alike.values(), key=lambda entry: public_version(entry.version), reverse=True):
+        cell, floor = cell_of(entry), floor_of(entry.file)
+        targets = {str(target) for target in targets_of(cell)} or {f"{cell.platform} {cell.python}"}
+        results = [current.resolutions.get(job.key) for job in jobs_for(channel, project, [cell], accelerators)]
+        if results and None not in results:
+            targets = {name for result in results if result for _, names in result.outcomes for name in names}
+        # All nightlies of a series count as one torch.
+        torch = f"{series_of(cell.torch)}.dev" if "dev" in cell.torch else cell.torch
+        for target in targets:
+            if floor < lowest_floors.get(place := (cell.accelerator, torch, target), floor + 1):
+                lowest_floors[place] = floor
+                kept.add(entry.file)
+    return kept
 
 
 def _spare_what_others_need(

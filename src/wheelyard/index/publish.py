@@ -152,7 +152,7 @@ class _Publisher:
         self._dependencies = Dependencies(view, setup, self._remote, may_ask_upstream=may_ask)
         has_moved = (earlier.torch_index, earlier.dependency_index) != (setup.torch_index, setup.dependency_index)
         if has_moved or (self._rebuild and self._rebuild.with_dependencies):
-            self._dependencies.start_afresh()
+            self._dependencies.start_afresh(may_lose_pages=has_moved or registry.has_inherited_pages)
             everything = {
                 (c, p): view.listing(c, p).entries.values()
                 for c, own in registry.channels.items()

@@ -56,7 +56,7 @@ class _Need(msgspec.Struct, frozen=True):
 class Solution(msgspec.Struct):
     chosen: dict[str, Candidate]
     set_aside: list[Requirement]
-    """What the chosen ones ask of projects that are not covered."""
+    """What the chosen ones ask of projects that are not covered, or by URL."""
 
 
 def resolve(lines: list[str], target: Target, offers: Offers, fixed: Mapping[str, str] | None = None) -> Solution:
@@ -71,7 +71,7 @@ def resolve(lines: list[str], target: Target, offers: Offers, fixed: Mapping[str
         raise NoSolutionError(f"no set of versions was found in {_MOST_ROUNDS:,} tries") from None
     found = list(result.mapping.values())
     asked = [*roots, *(line for candidate in found for line in provider.requirements_of(candidate))]
-    set_aside = [line for line in asked if not offers.is_covered(normalize(line.name))]
+    set_aside = [line for line in asked if line.url or not offers.is_covered(normalize(line.name))]
     return Solution({candidate.project: candidate for candidate in found}, set_aside)
 
 
@@ -86,8 +86,7 @@ def _if_it_applies(line: str, target: Target, extra: str) -> Requirement | None:
         applies = not requirement.marker or requirement.marker.evaluate(target.markers() | {"extra": extra})
     except (InvalidRequirement, ValueError):
         raise NoSolutionError(f"installers refuse the requirement {line!r}") from None
-    # An installer fetches a URL without asking any index.
-    return requirement if applies and not requirement.url else None
+    return requirement if applies else None
 
 
 @cache
@@ -116,7 +115,7 @@ class _Provider(resolvelib.AbstractProvider[_Need, Candidate, tuple[str, str]]):
         return [
             _Need(project, extra, requirement.specifier)
             for requirement in requirements
-            if self._offers.is_covered(project := normalize(requirement.name))
+            if not requirement.url and self._offers.is_covered(project := normalize(requirement.name))
             for extra in ("", *sorted(map(normalize, requirement.extras)))
         ]
 

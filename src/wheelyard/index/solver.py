@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -12,7 +13,7 @@ from wheelyard.index.offers import MissingPageError, OwnOffers, PublishedOffers,
 from wheelyard.index.remote import GoneError, Remote, UnreachableError
 from wheelyard.index.resolve import NoSolutionError, Solution, resolve
 from wheelyard.index.state import TORCH_FAMILY, Outcome, Resolution, Setup
-from wheelyard.index.targets import Target, targets_of
+from wheelyard.index.targets import Target, older_system, rarer_targets, targets_of
 from wheelyard.index.torchsource import torch_source
 from wheelyard.index.upstream import Upstream
 from wheelyard.index.view import IndexView
@@ -49,6 +50,11 @@ class Solver:
                 problems.append(str(error))
                 lacks_own = lacks_own or alone is None
             asked_for |= own.asked_for
+        served = {name: outcome for outcome, names in outcomes.items() for name in names if outcome.has_pages}
+        usual = [target for target in targets_of(job.cell) if str(target) in served]
+        if self._setup.pass_through and any(outcome != known.get(name) for name, outcome in served.items()):
+            for target in rarer_targets(job.cell, usual):
+                self._add_pages_for(job, target, served.get(str(target)) or next(iter(served.values())), asked_for)
         return Resolution(
             outcomes=tuple((outcome, tuple(targets)) for outcome, targets in outcomes.items()),
             problem=problems[0] if problems else "",
@@ -64,15 +70,42 @@ class Solver:
         if not alone.set_aside:
             return msgspec.structs.replace(outcome, has_pages=True, prereleases=self._prereleases(job, alone)), ""
         if not self._setup.pass_through:
-            return outcome, ""
+            return self._for_steps(job, target, outcome, alone, asked_for), ""
         if earlier and earlier.has_pages and (earlier.own, earlier.torch) == (outcome.own, outcome.torch):
             return earlier, ""
         try:
             whole = self._with_pages(job, target, outcome, asked_for)
+            if whole.set_aside:
+                raise UnreachableError(f"{whole.set_aside[0].name} is required by URL, so its own needs are not known")
         except UnreachableError as error:
             return outcome, str(error)
+        self._add_pages_for(job, older_system(target, _files(whole)), outcome, asked_for)
         own_pins, prereleases = self._own_pins(job, whole), self._prereleases(job, whole)
         return Outcome(has_pages=True, own=own_pins, torch=outcome.torch, prereleases=prereleases), ""
+
+    def _for_steps(self, job: Job, target: Target, outcome: Outcome, alone: Solution, asked_for: set[str]) -> Outcome:
+        """The last step must find torch and our projects installed, in versions that the outside packages accept."""
+        has_others = any(normalize(line.name) not in TORCH_FAMILY for line in alone.set_aside)
+        is_exposed = job.cell.accelerator or outcome.torch or len(self._view.own_names) > 1
+        if not (has_others and is_exposed and self._may_ask_upstream):
+            return outcome
+        offers = self.upstream_offers(job, target, outcome)
+        try:
+            chosen = self.resolve_with_torch(job, target, offers)
+        except (UnreachableError, NoSolutionError):
+            # Users may have an index of their own. `verify` tells.
+            return outcome
+        finally:
+            asked_for |= offers.asked_for
+        family = sorted(chosen.chosen.keys() & set(TORCH_FAMILY) - self._view.own_names)
+        torch = tuple(f"{name}=={chosen.chosen[name].version.public}" for name in family)
+        return Outcome(own=self._own_pins(job, chosen), torch=torch)
+
+    def _add_pages_for(self, job: Job, target: Target | None, outcome: Outcome, asked_for: set[str]) -> None:
+        """As far as the wheel can be installed there, and on each older system that gets other versions."""
+        with suppress(NoSolutionError, UnreachableError):
+            while target:
+                target = older_system(target, _files(self._with_pages(job, target, outcome, asked_for)))
 
     def _with_pages(self, job: Job, target: Target, outcome: Outcome, asked_for: set[str]) -> Solution:
         """Pages that serve are left as they are."""
@@ -96,8 +129,8 @@ class Solver:
         )
         return UpstreamOffers(self._view, job.channel, job.folder, self._remote, self.upstream, index)
 
-    def resolve(self, job: Job, target: Target, offers: OwnOffers) -> Solution:
-        lines = self._view.listing(job.channel, job.project).requirements[job.cell.needs]
+    def resolve(self, job: Job, target: Target, offers: OwnOffers, pins: Sequence[str] = ()) -> Solution:
+        lines = [*self._view.listing(job.channel, job.project).requirements[job.cell.needs], *pins]
         while True:
             try:
                 solution = resolve(lines, target, offers, {job.project: job.cell.version})
@@ -107,9 +140,9 @@ class Solver:
                 if _is_settled(offers):
                     raise
 
-    def resolve_with_torch(self, job: Job, target: Target, offers: OwnOffers) -> Solution:
+    def resolve_with_torch(self, job: Job, target: Target, offers: OwnOffers, pins: Sequence[str] = ()) -> Solution:
         """Also requires that torch is the accelerator's, and that each source archive can be built."""
-        solution = self.resolve(job, target, offers)
+        solution = self.resolve(job, target, offers, pins)
         torch = solution.chosen.get("torch")
         if torch and torch.link.url and not self.upstream.is_build_for(torch.link, job.accelerator, target.platform):
             raise NoSolutionError(f"it would get {torch.link.file}, which is no build for {job.accelerator}")
@@ -146,6 +179,10 @@ class Solver:
         return tuple(
             f"{name}=={own.version}" for name, own in chosen if own.version.is_prerelease and name != job.project
         )
+
+
+def _files(solution: Solution) -> list[str]:
+    return [candidate.link.file for candidate in solution.chosen.values()]
 
 
 def _is_settled(offers: OwnOffers) -> bool:
