@@ -53,7 +53,11 @@ def isolated(tmp_path, monkeypatch, kept):
     monkeypatch.setenv("WHEELYARD_CACHE_DIR", str(kept / "cache"))
     shutil.rmtree(kept / "cache/wheels", ignore_errors=True)
     for name in list(os.environ):
-        if name.startswith(("AUDITWHEEL_", "GITHUB_")) or name in ("LD_LIBRARY_PATH", "SOURCE_DATE_EPOCH", "NO_COLOR"):
+        if name.startswith(("AUDITWHEEL_", "GITHUB_", "PYTEST_XDIST_")) or name in (
+            "LD_LIBRARY_PATH",
+            "SOURCE_DATE_EPOCH",
+            "NO_COLOR",
+        ):
             monkeypatch.delenv(name)
 
 

@@ -68,20 +68,26 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     staged = path.with_name(f".{os.urandom(8).hex()}.part")
     nameless = _open_nameless(path.parent)
     try:
-        with nameless or staged.open("xb") as file:
+        with naming_a_full_disk(path), nameless or staged.open("xb") as file:
             yield file
             if nameless:
                 file.flush()
                 _give_name(file, staged)
         staged.replace(path)
-    except OSError as error:
-        # A failed write does not say which file it was for.
-        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT) and not error.filename:
-            error.filename = os.fspath(path)
-        raise
     finally:
         with suppress(OSError):
             staged.unlink()
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    """A failed write does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT) and not error.filename:
+            error.filename = os.fspath(path)
+        raise
 
 
 def rewrite_file(path: Path, data: bytes) -> None:

@@ -41,11 +41,12 @@ def map_streaming(function: Callable[[Item], Result], items: Iterable[Item]) -> 
             yield future.result()
 
 
-def map_in_batches(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map_all` for many calls that are each too short to be worth a task."""
-    size = max(_FEWEST_IN_A_BATCH, -(-len(items) // usable_cpus()))
+def map_waiting(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For many short calls that mostly wait for the disk, so that more threads than cores pay."""
+    size = max(_FEWEST_IN_A_BATCH, -(-len(items) // _MOST_WORKERS))
     batches = [items[start : start + size] for start in range(0, len(items), size)]
-    return [result for batch in map_all(lambda batch: list(map(function, batch)), batches) for result in batch]
+    with ThreadPoolExecutor(_MOST_WORKERS) as pool:
+        return [result for done in pool.map(lambda batch: list(map(function, batch)), batches) for result in done]
 
 
 def map_in_processes(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -157,9 +157,11 @@ def _newest(entries: list[Entry]) -> Entry:
     return max(newest, key=lambda entry: (Version(entry.version), _build_of(entry)))
 
 
-@cache
 def public_version(text: str) -> Version:
-    return Version(text.partition("+")[0])
+    return _parsed(text.partition("+")[0])
+
+
+_parsed = cache(Version)
 
 
 @cache

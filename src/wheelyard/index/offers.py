@@ -1,5 +1,7 @@
 """The three sets of pages that a wheel is resolved against: the index's own, those published, and upstream's."""
 
+from concurrent.futures import Future
+
 from wheelyard.index.entries import platform_of
 from wheelyard.index.remote import Needs, Remote
 from wheelyard.index.resolve import version_of
@@ -33,6 +35,9 @@ class OwnOffers:
     def requirements(self, project: str, link: Link) -> list[str]:
         return self._view.own_requirements(self._channel, self._accelerator, project, link.file)
 
+    def expect(self, project: str, link: Link) -> None:
+        pass
+
 
 class _WithDependencies(OwnOffers):
     def __init__(self, view: IndexView, channel: str, folder: str, remote: Remote) -> None:
@@ -52,6 +57,13 @@ class _WithDependencies(OwnOffers):
         return self.needs(project, link).lines if link.url else super().requirements(project, link)
 
     def needs(self, project: str, link: Link) -> Needs:
+        return self._ask_for_needs(project, link).result()
+
+    def expect(self, project: str, link: Link) -> None:
+        if link.url and link.file.endswith(".whl"):
+            self._ask_for_needs(project, link)
+
+    def _ask_for_needs(self, project: str, link: Link) -> Future[Needs]:
         platform = platform_of(link.file.rpartition("-")[2].removesuffix(".whl"))
         return self._remote.needs(link, (link.url.split("/")[2], project, version_of(link.file), platform))
 
@@ -102,7 +114,9 @@ class UpstreamOffers(_WithDependencies):
                 is_pinned = "==" in line.partition(";")[0] or not link.file.endswith(".whl")
                 if is_pinned and (project not in TORCH_FAMILY or not is_optional(line)):
                     self.take_from_torch_index(project_of(line))
-        wanted = {project_of(line) for line in lines if ";" not in line} - self._view.own_names - set(TORCH_FAMILY)
+        wanted = (
+            {project_of(line) for line in lines if not is_optional(line)} - self._view.own_names - set(TORCH_FAMILY)
+        )
         self._remote.prefetch(self._upstream.dependency_index, sorted(wanted))
         return lines
 

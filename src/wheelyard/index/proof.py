@@ -121,9 +121,7 @@ class Proof:
         solution = self._solver.resolve_with_torch(job, target, offers, pins)
         if solution.set_aside:
             raise UnreachableError(f"{solution.set_aside[0].name} is required by URL")
-        for candidate in solution.chosen.values():
-            if candidate.link.url:
-                self._remote.require_present(candidate.link)
+        self._remote.require_present(candidate.link for candidate in solution.chosen.values() if candidate.link.url)
         if not outcome.has_pages:
             self._refuse_unnamed(job, solution, outcome)
 

@@ -8,8 +8,7 @@ import tomllib
 import zipfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
-from http.client import HTTPException
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
@@ -73,13 +72,13 @@ class Remote:
         for project in projects:
             self._page(index, project)
 
-    def needs(self, link: Link, key: object) -> Needs:
+    def needs(self, link: Link, key: object) -> Future[Needs]:
         """Files with the same `key` are taken to require the same, as installers take them to."""
-        needs: Needs = self._ask(key, link.url, lambda: _needs_of(link)).result()
-        return needs
+        return self._ask(key, link.url, lambda: _needs_of(link))
 
-    def require_present(self, link: Link) -> None:
-        self._ask(("present", link.url), link.url, lambda: open_url(link.url, {"Range": "bytes=0-0"}).close()).result()
+    def require_present(self, links: Iterable[Link]) -> None:
+        for answer in [self._ask(("present", link.url), link.url, partial(_touch, link.url)) for link in links]:
+            answer.result()
 
     def _page(self, index: str, project: str) -> Future[Any]:
         page = f"{index.rstrip('/')}/{project}".rstrip("/") + "/"
@@ -95,7 +94,7 @@ class Remote:
             except HTTPError as error:
                 kind = GoneError if error.code in _NO_SUCH_PAGE else UnreachableError
                 raise kind(f"{url} cannot be fetched: {error}") from None
-            except (OSError, HTTPException) as error:
+            except OSError as error:
                 self._dead_hosts[host] = f"{url} cannot be reached: {error}"
                 raise UnreachableError(self._dead_hosts[host]) from None
             except (ValueError, zipfile.BadZipFile, tarfile.TarError) as error:
@@ -104,6 +103,11 @@ class Remote:
         if key not in self._answers:
             self._answers[key] = self._pool.submit(answer)
         return self._answers[key]
+
+
+def _touch(url: str) -> None:
+    with open_url(url, {"Range": "bytes=0-0"}) as response:
+        response.read(2)
 
 
 def _links_on(page: str) -> list[Link]:

@@ -31,6 +31,9 @@ class Offers(Protocol):
 
     def requirements(self, project: str, link: Link) -> list[str]: ...
 
+    def expect(self, project: str, link: Link) -> None:
+        """Its requirements will probably be asked for."""
+
 
 class NoSolutionError(Exception):
     """The text says why. `lacking` are the projects of which the target can install no file at all."""
@@ -159,6 +162,8 @@ class _Provider(resolvelib.AbstractProvider[_Need, Candidate, tuple[str, str]]):
             specifier &= need.specifier
         usable = self.usable(project)
         versions = set(specifier.filter(usable)) - {candidate.version for candidate in incompatibilities[identifier]}
+        if versions:
+            self._offers.expect(project, usable[max(versions)])
         return [Candidate(project, extra, version, usable[version]) for version in sorted(versions, reverse=True)]
 
     def is_satisfied_by(self, requirement: _Need, candidate: Candidate) -> bool:

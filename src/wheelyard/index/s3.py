@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from wheelyard.errors import InputError
-from wheelyard.index.stores import JSON_PAGE, NewFile, sha256_of
+from wheelyard.index.stores import NewFile, sha256_of
 from wheelyard.parallel import map_all
+from wheelyard.support.simple import JSON_PAGE
 
 try:
     import boto3

@@ -9,7 +9,7 @@ from wheelyard.errors import InputError
 from wheelyard.index.lines import offered_by
 from wheelyard.index.records import existing_index
 from wheelyard.index.state import FORMAT
-from wheelyard.index.stores import JSON_PAGE
+from wheelyard.support.simple import JSON_PAGE
 
 
 class _Handler(SimpleHTTPRequestHandler):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from wheelyard.errors import FaultError, InputError, WheelyardError
-from wheelyard.files import scratch_dir
+from wheelyard.files import naming_a_full_disk, scratch_dir
 from wheelyard.index.entries import Upload, describe, published_name
 from wheelyard.parallel import map_in_processes
 from wheelyard.wheel.archive import Wheel, wheels_in
@@ -89,7 +89,7 @@ def _stage(pair: tuple[Path, Path], uploaded: str, check: bool) -> _Staged:
     original, copy = pair
     try:
         sha256 = _copy_and_hash(original, copy) if copy != original else None
-        with Wheel(copy) as wheel:
+        with naming_a_full_disk(copy), Wheel(copy) as wheel:
             upload = describe(wheel, sha256 or _hash_of(wheel), uploaded)
             if copy != original:
                 Path(f"{copy}.metadata").write_bytes(wheel.info("METADATA"))
@@ -109,7 +109,7 @@ def _stage(pair: tuple[Path, Path], uploaded: str, check: bool) -> _Staged:
 
 def _copy_and_hash(original: Path, copy: Path) -> str:
     digest = hashlib.sha256()
-    with original.open("rb", buffering=0) as source, copy.open("xb") as destination:
+    with naming_a_full_disk(copy), original.open("rb", buffering=0) as source, copy.open("xb") as destination:
         size = min(os.fstat(source.fileno()).st_size + 1, _CHUNK)
         while chunk := source.read(size):
             digest.update(chunk)

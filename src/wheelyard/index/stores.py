@@ -12,9 +12,7 @@ import msgspec
 
 from wheelyard.errors import InputError
 from wheelyard.files import atomic_write, copy_whole, locked
-from wheelyard.parallel import map_in_batches
-
-JSON_PAGE = "application/vnd.pypi.simple.v1+json"
+from wheelyard.parallel import map_waiting
 
 
 class NewFile(msgspec.Struct, frozen=True, gc=False):
@@ -144,7 +142,7 @@ class FolderStore:
         return (self._root / key).stat().st_mtime
 
     def delete(self, *keys: str) -> None:
-        map_in_batches(self._delete, keys)
+        map_waiting(self._delete, keys)
 
     def _delete(self, key: str) -> None:
         with suppress(FileNotFoundError):

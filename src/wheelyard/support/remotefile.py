@@ -16,6 +16,7 @@ def open_remote(url: str) -> IO[bytes]:
     with open_url(url, {"Range": "bytes=0-0"}) as response:
         size = re.fullmatch(r"bytes 0-0/(\d+)", response.headers.get("Content-Range", ""))
         if response.status == 206 and size:
+            response.read()
             return io.BufferedReader(_Ranges(url, int(size[1])), _BLOCK)
         copy = tempfile.TemporaryFile()  # noqa: SIM115
         shutil.copyfileobj(response, copy)
@@ -44,7 +45,7 @@ class _Ranges(io.RawIOBase):
         with open_url(self._url, {"Range": f"bytes={self._position}-{end - 1}"}) as response:
             if response.status != 206:
                 raise OSError("the server stopped serving ranges")
-            data = response.read(end - self._position)
+            data = response.read(end - self._position + 1)[: end - self._position]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -5,8 +5,6 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import msgspec
 
-from wheelyard.web import open_url
-
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 
 
@@ -24,9 +22,11 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 def fetch_links(page: str) -> list[Link]:
     """Raises OSError, or ValueError for a page that cannot be read."""
+    from wheelyard.web import open_url
+
     with open_url(page, {"Accept": f"{JSON_PAGE}, text/html;q=0.1"}) as response:
         data, base = response.read(), response.url
-        is_json = response.headers.get_content_type() == JSON_PAGE
+        is_json = response.headers.get("Content-Type", "").startswith(JSON_PAGE)
     links = _json_links(data, base) if is_json else html_links(data, base)
     return [link for link in links if link.url.startswith(("https://", "http://"))]
 

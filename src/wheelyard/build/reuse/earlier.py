@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from wheelyard import process, web
+from wheelyard import process
 from wheelyard.build.job import Job
 from wheelyard.build.reuse.conditions import project_identity
 from wheelyard.errors import InputError
@@ -82,8 +82,10 @@ def _from_index(job: Job, index: str) -> Iterator[Path]:
 
 
 def _download(link: Link, destination: Path) -> None:
+    from wheelyard.web import open_url
+
     digest = hashlib.sha256()
-    with web.open_url(link.url) as response, atomic_write(destination) as file:
+    with open_url(link.url) as response, atomic_write(destination) as file:
         while chunk := response.read(1 << 20):
             digest.update(chunk)
             file.write(chunk)
