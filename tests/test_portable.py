@@ -166,12 +166,9 @@ extern "C" int host(void) { return %d; }
 def test_cuda_needs_no_host_toolkit_and_its_cache_sees_every_pass(cli, tmp_path, monkeypatch, cuda):
     config = f'manylinux = "2_28"\naccelerators = "{cuda}"\ngpu-archs = [8.0, 9.0]'
     project = cxx_project(tmp_path / "p", "scikit-build-core", config)
-    lists = (
-        (project / "CMakeLists.txt")
-        .read_text()
-        .replace("demo CXX", "demo CXX CUDA")
-        .replace("native.cpp", "native.cpp k.cu")
-    )
+    lists = (project / "CMakeLists.txt").read_text().replace("demo CXX", "demo CXX CUDA").replace(
+        "native.cpp", "native.cpp k.cu"
+    ) + '\nset(CMAKE_CUDA_FLAGS "--threads 2")\ntarget_include_directories(_native PRIVATE first second)'
     seen = set()
     for values in [(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2)]:
         write(project, {"CMakeLists.txt": lists, "k.cu": KERNEL % values})
@@ -183,6 +180,18 @@ def test_cuda_needs_no_host_toolkit_and_its_cache_sees_every_pass(cli, tmp_path,
         True,
     )
     assert cli("build", project, "--json").ok().json["wheels"][0]["cache"] == {"hits": 2, "misses": 0}
+    # A header that only one GPU's pass includes is hidden by another.
+    write(
+        project, {"k.cu": "#if __CUDA_ARCH__ == 800\n#include <n.h>\n#endif\n" + KERNEL.replace("%d", "N", 1) % (1, 1)}
+    )
+    for folder, value in (("second", 5), ("first", 6)):
+        [built] = (
+            cli("build", write(project, {f"{folder}/n.h": f"#define N {value} // {tmp_path}"}), "--json")
+            .ok()
+            .json["wheels"]
+        )
+        seen |= {data for name, data in members_of(built["wheel"]).items() if name.endswith(".so")}
+    assert len(seen) == 6
     monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DNEW_{uuid.uuid4().hex}")
     assert cli("build", project, "--json").ok().json["wheels"][0]["cache"]["hits"] == 0
 

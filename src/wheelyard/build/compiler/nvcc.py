@@ -12,7 +12,9 @@ _TEMPORARY_NAME = re.compile(r"tmpxft_[\da-f]+_[\da-f]+")
 
 
 def plan_of(command: list[str], source: str, variables: dict[str, str]) -> Plan:
-    done = subprocess.run([*command, "--dryrun"], env=variables, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [*_without_threads(command), "--dryrun"], env=variables, capture_output=True, text=True, check=False
+    )
     variables, steps, passes = dict(variables), [], []
     for line in (line.removeprefix("#$ ") for line in done.stderr.splitlines() if line.startswith("#$ ")):
         if assignment := _ASSIGNMENT.fullmatch(line):
@@ -24,3 +26,15 @@ def plan_of(command: list[str], source: str, variables: dict[str, str]) -> Plan:
     if done.returncode or not passes:
         raise PreprocessorError
     return Plan(source, passes, "\n".join(steps), variables)
+
+
+def _without_threads(command: list[str]) -> list[str]:
+    """With threads, nvcc lists each step with a redirection. They do not change the object."""
+    kept = []
+    rest = iter(command)
+    for argument in rest:
+        if argument in ("--threads", "-t"):
+            next(rest, None)
+        elif not re.fullmatch(r"(--threads=|-t=?)\d+", argument):
+            kept.append(argument)
+    return kept
