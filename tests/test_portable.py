@@ -193,7 +193,7 @@ def test_cuda_needs_no_host_toolkit_and_its_cache_sees_every_pass(cli, tmp_path,
         seen |= {data for name, data in members_of(built["wheel"]).items() if name.endswith(".so")}
     assert len(seen) == 6
     monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DNEW_{uuid.uuid4().hex}")
-    assert cli("build", project, "--json").ok().json["wheels"][0]["cache"]["hits"] == 0
+    assert cli("build", project, "--json").ok().json["wheels"][0]["cache"] == {"hits": 1, "misses": 1}
 
 
 def test_objects_for_one_floor_never_serve_another(cli, tmp_path):

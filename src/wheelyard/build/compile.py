@@ -117,6 +117,8 @@ class Workshop:
         own = [f"{path}/" for path in (self.environment.root, folder / "site", bytecode_folder())]
         settings = {"config": config, "trace": str(folder / "trace"), "source": str(job.source_copy), "own": own}
         settings |= {"project": str(job.project_copy), "original": str(job.project.root)}
+        if "PYTORCH_NVCC" in self.variables and "CUDACXX" in self.variables:
+            settings["programs"] = {self.variables["CUDACXX"]: self.variables["PYTORCH_NVCC"]}
         (folder / "startup.json").write_text(json.dumps(settings), "ascii")
         shutil.copyfile(Path(__file__).with_name("startup.py"), self.environment.site / "_wheelyard_startup.py")
         self.environment.run_at_startup(f"import _wheelyard_startup as s; s.start({str(folder / 'startup.json')!a})")

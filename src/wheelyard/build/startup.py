@@ -30,10 +30,26 @@ def start(settings_file: str) -> None:
     gc.set_threshold(200_000)
     sysconfig.get_config_vars().update(settings["config"])
     _compile_in_place()
+    if "programs" in settings:
+        _start_in_place_of(settings["programs"])
     if importlib.util.find_spec("hatchling") and importlib.util.find_spec("pathspec"):
         _match_as_the_users_folder(settings["project"], settings["original"])
     if sys.platform == "linux":
         _trace(settings["trace"], settings["source"], settings["own"])
+
+
+def _start_in_place_of(programs: dict[str, str]) -> None:
+    """Without ninja, torch starts nvcc by its own path, and no variable can put a wrapper before it."""
+    import subprocess
+
+    usual = subprocess.Popen.__init__
+
+    def start_wrapper(self: Any, args: Any, *rest: Any, **options: Any) -> None:
+        if isinstance(args, (list, tuple)) and args and str(args[0]) in programs:
+            args = [programs[str(args[0])], *args[1:]]
+        usual(self, args, *rest, **options)
+
+    subprocess.Popen.__init__ = start_wrapper  # type: ignore[method-assign]
 
 
 def _compile_in_place() -> None:

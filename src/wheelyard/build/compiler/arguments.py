@@ -15,6 +15,14 @@ _FOR_THE_PREPROCESSOR = (
     *("-I", "-i", "-D", "-U", "-L", "-Wl,", "-Wp,", "-Xlinker", "--sysroot", "--include", "--pre-include"),
     *("-ccbin", "--compiler-bindir", "-std", "--std"),
 )
+_FOR_ANOTHER_TOOL = re.compile(r"-X\w+|--\w+-options")
+_SHORT_FOR_NVCC = {
+    "--generate-dependencies-with-compile": "-MD",
+    "--generate-nonsystem-dependencies-with-compile": "-MMD",
+    "--dependency-output": "-MF",
+    "--dependency-target-name": "-MT",
+    "--output-file": "-o",
+}
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -43,22 +51,25 @@ def without_outputs(arguments: list[str]) -> list[str]:
     for argument in rest:
         if argument in _OUTPUT_OPTIONS:
             next(rest, None)
+        elif _FOR_ANOTHER_TOOL.fullmatch(argument):
+            kept += [argument, next(rest, "")]
         elif argument not in _DEPENDENCY_FLAGS and not argument.startswith(("-o", "-MF", "-MT", "-MQ", "-Wp,-M")):
             kept.append(argument)
     return kept
 
 
 def for_nvcc(arguments: list[str], settings: LauncherSettings) -> list[str]:
-    """In the short spellings, which ccache knows, and with the real host compiler in place of its wrapper."""
-    short = {"--generate-dependencies-with-compile": "-MD", "--dependency-output": "-MF"}
+    """In the short spellings, and with the real host compiler in place of its wrapper."""
     rewritten: list[str] = []
     for argument in arguments:
         option, equals, value = argument.rpartition("=")
         if value in settings.compilers and option in ("", "-ccbin", "--compiler-bindir"):
             program, *flags = settings.compilers[value]
             rewritten += [option + equals + program, *(f"-Xcompiler={flag}" for flag in flags)]
+        elif (name := argument.partition("=")[0]) in _OUTPUT_OPTIONS and equals:
+            rewritten += [_SHORT_FOR_NVCC.get(name, name), argument.removeprefix(f"{name}=")]
         else:
-            rewritten.append(short.get(argument, argument))
+            rewritten.append(_SHORT_FOR_NVCC.get(argument, argument))
     return rewritten
 
 
@@ -116,17 +127,21 @@ def is_inside(path: str, folder: str) -> bool:
 def with_files_expanded(arguments: list[str]) -> list[str]:
     """With the contents of each response file in its place."""
     expanded: list[str] = []
-    rest = iter(arguments)
-    for argument in rest:
-        if argument in ("--options-file", "-optf"):
-            argument = f"@{next(rest, '')}"
-        if argument.startswith("@") and os.path.isfile(argument[1:]):
-            import shlex
-
-            with open(argument[1:], "rb") as file:
-                expanded += with_files_expanded(shlex.split(os.fsdecode(file.read())))
-        else:
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        is_nvccs = before in ("--options-file", "-optf")
+        path = argument if is_nvccs else argument.removeprefix("@")
+        if not (is_nvccs or argument.startswith("@")) or not os.path.isfile(path):
             expanded.append(argument)
+            continue
+        import shlex
+
+        with open(path, "rb") as file:
+            text = os.fsdecode(file.read())
+        if is_nvccs and ("'" in text or "\\" in text):
+            raise ValueError("nvcc has its own rules for these characters")
+        if is_nvccs:
+            expanded.pop()
+        expanded += with_files_expanded(shlex.split(text))
     return expanded
 
 
@@ -136,7 +151,13 @@ def other_paths(arguments: list[str]) -> list[str]:
     for before, argument in zip(["", *arguments], arguments, strict=False):
         if before in _FOR_THE_PREPROCESSOR or argument.startswith(_FOR_THE_PREPROCESSOR) or "-prefix-map=" in argument:
             continue
-        words = re.split(r"[=,@]", argument)
-        if argument.startswith("-") or before.startswith("-X"):
-            paths += [word for word in words if word and os.path.exists(word)]
+        words = {*re.split(r"[=,@]", argument), *re.split(r"[=,@\s]", argument)}
+        if argument.startswith("-") or _FOR_ANOTHER_TOOL.fullmatch(before):
+            paths += [word for word in sorted(words) if word and os.path.exists(word)]
     return paths
+
+
+def path_maps(settings: LauncherSettings) -> list[str]:
+    """The flags that keep the builder's folders out of an object."""
+    maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in settings.neutral_names.items()]
+    return [*maps, f"-fdebug-prefix-map={os.getcwd()}=."]

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from wheelyard import process
+from wheelyard.build.compiler.launcher import STATS_LOG
 from wheelyard.errors import InputError
 from wheelyard.files import cache_dir
 from wheelyard.matrix.axes import Platform
@@ -46,7 +47,7 @@ def cache_variables(folder: Path, remote: str) -> dict[str, str]:
         "CCACHE_NOHASHDIR": "1",
         "CCACHE_DEPEND": "1",
         "CCACHE_COMPILERCHECK": "content",
-        "CCACHE_STATSLOG": str(folder / "ccache-stats"),
+        "CCACHE_STATSLOG": str(folder / STATS_LOG),
         # The files are a private copy, so they are new and yet never change during a compile.
         "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,locale",
     }
@@ -57,7 +58,7 @@ def cache_variables(folder: Path, remote: str) -> dict[str, str]:
 
 def read_stats(folder: Path) -> CacheStats:
     """Without the probes that CMake and Meson compile while they configure."""
-    log = folder / "ccache-stats"
+    log = folder / STATS_LOG
     entries = log.read_text(errors="replace").split("# ") if log.is_file() else []
     lines = [
         line for entry in entries if not re.search(r"CMake|meson-private|cmTC_", entry) for line in entry.splitlines()

@@ -45,31 +45,31 @@ def inputs_of(plan: Plan, settings: LauncherSettings) -> Inputs:
     folders = lookups.search_list(os.fsdecode(driver))
     command = os.fsencode("\0".join([settings.toolchain, plan.description, *plan.passes[0]])) + driver
     contents = _Contents()
-    key = _digest(neutral(command, settings), contents.digest(plan.source))
+    key = digest_of(neutral(command, settings), contents.digest(plan.source))
     records = _Records(settings, key, contents)
     if known := records.find():
         return known
     digests, includes, is_known, is_listed = [key.encode()], lookups.Includes(set(), set(), set()), True, bool(folders)
     for command_line in plan.passes:
         done = _preprocess([*command_line, "-v", "-dI"], plan.variables)
-        digests.append(_digest(neutral(done.stdout, settings)).encode())
+        digests.append(digest_of(neutral(done.stdout, settings)).encode())
         for ours, theirs in zip(includes, lookups.read_includes(done.stdout, plan.source), strict=True):
             ours.update(theirs)
         is_known = is_known and b'# 1 "' in done.stdout and not _reads_more(done.stdout)
         is_listed = is_listed and lookups.search_list(os.fsdecode(done.stderr)) == folders
     if not is_known or any(os.path.exists(file + suffix) for file in includes.files for suffix in _PRECOMPILED):
         return Inputs("", sorted(includes.files))
-    inputs = Inputs(_digest(*digests), sorted(includes.files))
+    inputs = Inputs(digest_of(*digests), sorted(includes.files))
     if folders and is_listed and b"__has_include" not in command:
         with suppress(lookups.UnknownLookup, OSError):
-            texts = [command, *(_read(file) for file in includes.files)]
+            texts = [command, *(read_file(file) for file in includes.files)]
             precompiled = {file + suffix for file in includes.files for suffix in _PRECOMPILED}
             records.add(inputs, lookups.paths_tried(includes, folders, texts) | precompiled)
     return inputs
 
 
 def with_files(digest: str, paths: list[str]) -> str:
-    return _digest(digest.encode(), *(hashlib.sha256(_read(path)).digest() for path in paths))
+    return digest_of(digest.encode(), *(hashlib.sha256(read_file(path)).digest() for path in paths))
 
 
 def _reads_more(preprocessed: bytes) -> bool:
@@ -109,11 +109,11 @@ def _preprocess(command: list[str], variables: dict[str, str]) -> subprocess.Com
     return done
 
 
-def _digest(*parts: bytes) -> str:
+def digest_of(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         return file.readall()
 
@@ -127,7 +127,7 @@ class _Contents:
     def digest(self, path: str) -> bytes:
         if path not in self._digests:
             try:
-                self._digests[path] = hashlib.sha256(_read(path)).digest()
+                self._digests[path] = hashlib.sha256(read_file(path)).digest()
             except OSError:
                 self._digests[path] = _FOLDER if os.path.isdir(path) else _ABSENT
         return self._digests[path]
@@ -143,7 +143,7 @@ class _Records:
     def find(self) -> Inputs | None:
         for path in self._newest_first():
             with suppress(OSError, EOFError, ValueError, TypeError):
-                job, digest, files, present, absent = marshal.loads(_read(path))
+                job, digest, files, present, absent = marshal.loads(read_file(path))
                 if any(self._contents.digest(self._here(name, job)) != was for name, was in present):
                     continue
                 if not any(os.access(self._here(name, job), os.F_OK) for name in absent):

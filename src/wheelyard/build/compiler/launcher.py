@@ -6,12 +6,16 @@ that the compiler would see.
 
 import os
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from wheelyard.build.compiler import arguments as command_line
 from wheelyard.build.compiler.settings import INSIDE_LAUNCHER, LauncherSettings
 
+if TYPE_CHECKING:
+    from wheelyard.build.compiler.nvcc import DryRun
+
 HOST_HEADERS_LOG = "host-headers"
+STATS_LOG = "ccache-stats"
 _HOST_FOLDERS = ("/usr/", "/lib/", "/lib64/")
 _USES_MODULES = ("-fmodule", "-fprebuilt-module", "-fcxx-modules")
 _PREPROCESSES_OTHERWISE = ("-M", "-MM", "-P", "-dM", "-E")
@@ -40,44 +44,85 @@ def main(settings_file: str, compiler: str, *given: str) -> NoReturn:
     if is_one_object:
         arguments = command_line.with_relative_inputs(arguments, settings)
         variables |= command_line.relative_search_variables(settings)
+    # Otherwise gcc takes the name of its folder from this, links and all.
+    variables["PWD"] = os.getcwd()
     if program in settings.maps_paths:
-        maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in settings.neutral_names.items()]
-        arguments = [*maps, f"-fdebug-prefix-map={os.getcwd()}=.", *arguments]
-        # Otherwise gcc takes the name of its folder from this, links and all.
-        variables["PWD"] = os.getcwd()
+        arguments = [*command_line.path_maps(settings), *arguments]
+    if is_nvcc and is_one_object:
+        _through_steps(program, arguments, variables, settings)
     is_cached = bool(is_one_object and settings.ccache)
     if is_cached or settings.host_allowed is not None:
-        key = _inspect(program, arguments, variables, settings, is_nvcc=is_nvcc)
+        for source in command_line.sources_of(arguments):
+            key = _inspect(source, program, arguments, variables, settings).key
         if key and is_cached:
             _through_ccache([program, *arguments], key, variables, settings)
     _become([program, *arguments], variables)
 
 
+class _Inspected(NamedTuple):
+    key: str
+    """Empty if there is no safe one."""
+    files: list[str]
+    dry_run: "DryRun | None"
+
+
 def _inspect(
-    program: str, arguments: list[str], variables: dict[str, str], settings: LauncherSettings, *, is_nvcc: bool
-) -> str:
-    """Refuse the host's headers, and return the key of the compile: empty if there is no safe one."""
+    source: str, program: str, arguments: list[str], variables: dict[str, str], settings: LauncherSettings
+) -> _Inspected:
+    """Find out what the compile of one source would see, and refuse the host's headers."""
     from wheelyard.build.compiler import inputs, nvcc
 
-    sources, key = command_line.sources_of(arguments), ""
-    for source in sources:
-        own = [word for word in command_line.without_outputs(arguments) if word == source or word not in sources]
-        try:
-            if is_nvcc:
-                plan = nvcc.plan_of([program, *own], source, variables)
-            else:
-                own = [word for word in own if word not in ("-c", "-S", *_PREPROCESSES_OTHERWISE)]
-                plan = inputs.Plan(source, [[program, *own, "-E"]], "", variables)
-            seen = inputs.inputs_of(plan, settings)
-        except (inputs.PreprocessorError, UnicodeDecodeError, FileNotFoundError):
-            _refuse_host_headers(source, _folders_named(arguments), settings)
-            return ""
-        _refuse_host_headers(source, seen.files, settings)
-        key = seen.digest
-    later = command_line.other_paths(command_line.without_outputs(arguments))
-    if any(argument.startswith(_USES_MODULES) for argument in arguments) or not all(map(os.path.isfile, later)):
-        return ""
-    return key and inputs.with_files(key, later)
+    sources, dry_run = command_line.sources_of(arguments), None
+    own = [word for word in command_line.without_outputs(arguments) if word == source or word not in sources]
+    try:
+        if os.path.basename(program) == "nvcc":
+            dry_run = nvcc.dry_run(program, own, nvcc.identity(arguments, variables, settings), variables, settings)
+            plan = dry_run.plan(source)
+            own += nvcc.flags_of_variables(variables)
+        else:
+            own = [word for word in own if word not in ("-c", "-S", *_PREPROCESSES_OTHERWISE)]
+            plan = inputs.Plan(source, [[program, *own, "-E"]], "", variables)
+        seen = inputs.inputs_of(plan, settings)
+    except (inputs.PreprocessorError, ValueError, FileNotFoundError):
+        _refuse_host_headers(source, _folders_named(arguments), settings)
+        return _Inspected("", [], None)
+    _refuse_host_headers(source, seen.files, settings)
+    later = command_line.other_paths(own)
+    if not seen.digest or any(word.startswith(_USES_MODULES) for word in own) or not all(map(os.path.isfile, later)):
+        return _Inspected("", seen.files, dry_run)
+    # A step's key has only its own command and its intermediate files.
+    return _Inspected("" if later and dry_run else inputs.with_files(seen.digest, later), seen.files, dry_run)
+
+
+def _through_steps(
+    program: str, arguments: list[str], variables: dict[str, str], settings: LauncherSettings
+) -> NoReturn:
+    """Also with no cache, so that the object is the same either way. What is not understood is left to nvcc."""
+    from wheelyard.build.compiler import nvcc, replay
+
+    [source] = command_line.sources_of(arguments)
+    arguments = nvcc.with_defaults(program, arguments, variables, settings)
+    key, files, dry_run = _inspect(source, program, arguments, variables, settings)
+    steps, output = dry_run.steps(source) if dry_run else None, nvcc.value_of(arguments, "-o")
+    if not dry_run or not steps or not output or nvcc.needs_nvcc_itself(arguments, variables):
+        _become([program, *arguments], variables)
+    threads = variables.get("NVCC_THREADS", "")
+    try:
+        steps_run = replay.Replay(steps, dry_run.variables, settings, has_key=bool(key))
+        result, was_cached = steps_run.object_for(key, max(1, int(threads) if threads.isdecimal() else 1))
+    except replay.NotReplayable:
+        _become([program, *arguments], variables)
+    except replay.StepFailed as failure:
+        sys.stderr.buffer.write(failure.messages)
+        sys.exit(failure.status)
+    dependencies = nvcc.value_of(arguments, "-MF") or f"{os.path.splitext(output)[0]}.d"
+    if not command_line.writes_dependencies(arguments):
+        dependencies = ""
+    replay.write_object(result, output, dependencies, nvcc.value_of(arguments, "-MT") or output, files)
+    if key and settings.ccache:
+        with open(os.path.join(settings.job, STATS_LOG), "ab") as log:
+            log.write(os.fsencode(f"# {source}\n{'direct_cache_hit' if was_cached else 'cache_miss'}\n"))
+    sys.exit(0)
 
 
 def _folders_named(arguments: list[str]) -> list[str]:

@@ -1,40 +1,165 @@
 """Reads the steps that nvcc would run."""
 
+import os
 import re
 import shlex
 import subprocess
+from typing import NamedTuple
 
-from wheelyard.build.compiler.arguments import without_outputs
-from wheelyard.build.compiler.inputs import Plan, PreprocessorError
+from wheelyard.build.compiler.arguments import is_inside, sources_of, with_relative_inputs, without_outputs
+from wheelyard.build.compiler.inputs import Plan, PreprocessorError, digest_of, neutral
+from wheelyard.build.compiler.settings import LauncherSettings
 
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
-_TEMPORARY_NAME = re.compile(r"tmpxft_[\da-f]+_[\da-f]+")
+_VARIABLE = re.compile(r"\$(\w+)")
+_ARCHITECTURE_OPTIONS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+# The stubs that nvcc generates include these of its own, after the preprocessor's passes.
+_STUB_HEADERS = ("crt/host_runtime.h", "fatbinary_section.h")
+_RELOCATABLE = re.compile(r"(?<!\S)(-dc|--device-c|-rdc|--relocatable-device-code)\b")
+_PYTHON_IN_NAME = re.compile(r"(cpython-|cp)3\d+t?")
+_BEYOND_THE_STEPS = re.compile(
+    # Intermediate files and reports. CMake reads `-v` to learn about the compiler.
+    r"(?<!\S)--?(keep|save-temps|time|verbose|dryrun|output-directory|objdir-as|MP|fdevice-time-trace)"
+    r"|(?<!\S)(?<!-Xptxas )(?<!--ptxas-options )-v(?!\S)"
+    # What could be taken for an output, and options that lie in a file.
+    r"|(?<!\S)-o\S|optf|options-file"
+    # What the host's compiler would name after the intermediate object.
+    r"|(-Xcompiler|--compiler-options)[ =]\S*-M|-fprofile-|--coverage"
+)
+_DEVICE_TOOLS = ("cicc", "ptxas")
 
 
-def plan_of(command: list[str], source: str, variables: dict[str, str]) -> Plan:
-    done = subprocess.run(
-        [*_without_threads(command), "--dryrun"], env=variables, capture_output=True, text=True, check=False
-    )
-    variables, steps, passes = dict(variables), [], []
+class Steps(NamedTuple):
+    """A compile of one source, in the order in which it can be run. Intermediate files lie in `folder`."""
+
+    folder: str
+    preprocess: list[list[str]]
+    front_end: list[str]
+    """cudafe++, which splits off the host's code."""
+    architectures: list[list[list[str]]]
+    """For each virtual architecture: cicc, and then ptxas for each real one."""
+    fatbinary: list[str]
+    host: list[str]
+
+
+class DryRun(NamedTuple):
+    commands: list[list[str]]
+    variables: dict[str, str]
+    folder: str
+
+    def plan(self, source: str) -> Plan:
+        passes = [without_outputs(command) for command in self.commands if "-E" in command and source in command]
+        if not passes:
+            raise PreprocessorError
+        return Plan(source, passes, "\n".join(map(" ".join, self.commands)), self.variables)
+
+    def steps(self, source: str) -> Steps | None:
+        """None if there is a step that is not known, or if they do not fit together as expected."""
+        *rest, host = self.commands
+        by_tool: dict[str, list[list[str]]] = {}
+        for command in rest:
+            tool = "-E" if "-E" in command and source in command else os.path.basename(command[0])
+            by_tool.setdefault(tool, []).append(command)
+        counts = [len(by_tool.get(tool, ())) for tool in ("cudafe++", "fatbinary")]
+        if by_tool.keys() - {"-E", "cudafe++", "fatbinary", *_DEVICE_TOOLS} or counts != [1, 1] or "-c" not in host:
+            return None
+        if "--gen_module_id_file" not in by_tool["cudafe++"][0] or _hides_stub_headers(host, self.variables):
+            return None
+        architectures = [
+            [cicc, *(ptxas for ptxas in by_tool.get("ptxas", ()) if value_of(cicc, "-o") in ptxas)]
+            for cicc in by_tool.get("cicc", ())
+        ]
+        if sum(map(len, architectures)) != sum(len(by_tool.get(tool, ())) for tool in _DEVICE_TOOLS):
+            return None
+        return Steps(self.folder, by_tool["-E"], by_tool["cudafe++"][0], architectures, by_tool["fatbinary"][0], host)
+
+
+def value_of(command: list[str], option: str) -> str:
+    return command[command.index(option) + 1] if option in command[:-1] else ""
+
+
+def flags_of_variables(variables: dict[str, str]) -> list[str]:
+    return [word for name in _FLAG_VARIABLES for word in variables.get(name, "").split()]
+
+
+def needs_nvcc_itself(arguments: list[str], variables: dict[str, str]) -> bool:
+    return bool(_BEYOND_THE_STEPS.search(" ".join([*arguments, *flags_of_variables(variables)])))
+
+
+def with_defaults(
+    program: str, arguments: list[str], variables: dict[str, str], settings: LauncherSettings
+) -> list[str]:
+    """With the flags that this toolkit gets unless the project chose."""
+    chosen = " ".join([*arguments, *flags_of_variables(variables)])
+    # The choice may lie in an options file that was not read.
+    if program != settings.nvcc or re.search("optf|options-file", chosen):
+        return arguments
+    added = []
+    if settings.nvcc_version >= [13] and "compress" not in chosen:
+        added.append("--compress-mode=size")
+    if settings.nvcc_version >= [12, 9] and "frandom-seed" not in chosen:
+        # Names that must differ between objects derive from it. Another architecture leaves it as it is.
+        added.append(f"--frandom-seed={int(identity(arguments, variables, settings)[:7], 16)}")
+    return [*arguments, *added]
+
+
+def identity(arguments: list[str], variables: dict[str, str], settings: LauncherSettings) -> str:
+    """Tells one compile of a build from the others, and is the same in every checkout and for every Python."""
+    words = _without_options(without_outputs(arguments), (*_ARCHITECTURE_OPTIONS, "--threads", "-t", "-ccbin"))
+    words += [_place_in_tree(source, settings) for source in sources_of(arguments)]
+    if _RELOCATABLE.search(" ".join([*arguments, *flags_of_variables(variables)])):
+        # Two objects of one source may be linked together, and then their modules' names must differ.
+        output = value_of(arguments, "-o")
+        words.append(_PYTHON_IN_NAME.sub("", _place_in_tree(output, settings) or output))
+    return digest_of(*(neutral(os.fsencode(word), settings) for word in words))
+
+
+def _place_in_tree(path: str, settings: LauncherSettings) -> str:
+    whole, tree = os.path.realpath(path), os.path.realpath(settings.tree)
+    return whole.removeprefix(tree) if is_inside(whole, tree) else ""
+
+
+def _without_options(arguments: list[str], options: tuple[str, ...]) -> list[str]:
+    kept = []
+    rest = iter(arguments)
+    for argument in rest:
+        if argument in options:
+            next(rest, None)
+        elif argument.partition("=")[0] not in options and not re.fullmatch(r"-t\d+", argument):
+            kept.append(argument)
+    return kept
+
+
+def dry_run(
+    program: str, arguments: list[str], name: str, variables: dict[str, str], settings: LauncherSettings
+) -> DryRun:
+    """`arguments` name no output. With threads, nvcc would list each step with a redirection."""
+    arguments = _without_options(arguments, ("--threads", "-t"))
+    [folder] = with_relative_inputs([os.path.join(settings.job, "nvcc", name[:16])], settings)
+    command = [program, *arguments, "--dryrun", "--keep", "--keep-dir", folder, "-o", f"{folder}/object.o"]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    variables, commands = dict(variables), []
     for line in (line.removeprefix("#$ ") for line in done.stderr.splitlines() if line.startswith("#$ ")):
         if assignment := _ASSIGNMENT.fullmatch(line):
             variables[assignment[1]] = assignment[2].strip()
             continue
-        steps.append(_TEMPORARY_NAME.sub("tmpxft", line))
-        if " -E " in line and source in (words := shlex.split(line)):
-            passes.append(without_outputs(words))
-    if done.returncode or not passes:
+        tool, *words = shlex.split(line)
+        # nvcc leaves the rest to a shell, which would expand or redirect.
+        if re.search(r"[$`]", " ".join(words)) or not {">", "<", "|", "&&", ";"}.isdisjoint(words):
+            raise PreprocessorError
+        tool = _VARIABLE.sub(lambda name: variables.get(name[1], ""), tool)
+        commands.append([tool, *with_relative_inputs(words, settings)])
+    if done.returncode or not commands:
         raise PreprocessorError
-    return Plan(source, passes, "\n".join(steps), variables)
+    return DryRun(commands, variables, folder)
 
 
-def _without_threads(command: list[str]) -> list[str]:
-    """With threads, nvcc lists each step with a redirection. They do not change the object."""
-    kept = []
-    rest = iter(command)
-    for argument in rest:
-        if argument in ("--threads", "-t"):
-            next(rest, None)
-        elif not re.fullmatch(r"(--threads=|-t=?)\d+", argument):
-            kept.append(argument)
-    return kept
+def _hides_stub_headers(host: list[str], variables: dict[str, str]) -> bool:
+    """Whether a folder that is searched first has another file under one of those names."""
+    named = [word.removeprefix("-I") for word in host if word.startswith("-I")]
+    for header in _STUB_HEADERS:
+        found = [path for folder in named if os.path.exists(path := os.path.join(folder, header))]
+        if found and not os.path.realpath(found[0]).startswith(os.path.realpath(variables.get("TOP", "/none"))):
+            return True
+    return False

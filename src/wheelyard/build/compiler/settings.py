@@ -26,6 +26,8 @@ class LauncherSettings(NamedTuple):
     """What stands for each of the builder's folders in objects and in keys, from the outermost inwards."""
     maps_paths: list[str]
     """The compilers that know `-ffile-prefix-map`."""
+    nvcc: str
+    nvcc_version: list[int]
     toolchain: str
     ccache: str
     records: str

@@ -9,8 +9,10 @@ from wheelyard.build import cross
 from wheelyard.build.compiler.ccache import cache_variables
 from wheelyard.build.compiler.launcher import HOST_HEADERS_LOG
 from wheelyard.build.compiler.settings import LauncherSettings
+from wheelyard.build.compiler.store import STAND_IN, STAND_IN_PATH
 from wheelyard.build.environment import Environment
 from wheelyard.build.job import Job
+from wheelyard.catalog.releases import numbers
 from wheelyard.errors import listing
 from wheelyard.files import cache_dir, cache_root, command_cache_root, write_script
 from wheelyard.linkage.host import prepend, split_path
@@ -46,8 +48,9 @@ def add_compilers(variables: dict[str, str], job: Job, environment: Environment,
     variables["TORCH_NO_COMPILER_WRAPPER"] = "1"
     if tools.ccache:
         variables |= cache_variables(folder, job.settings.remote_cache)
+        write_script(folder / STAND_IN_PATH, STAND_IN)
         variables.setdefault("CCACHE_MAXSIZE", "20G")
-    _write_settings(job, commands, environment, target)
+    _write_settings(job, commands, commands.get(variables.get("PYTORCH_NVCC", ""), [""])[0], environment, target)
 
 
 def _launcher(job: Job) -> str:
@@ -60,7 +63,7 @@ def _launcher(job: Job) -> str:
 
 
 def _write_settings(
-    job: Job, commands: dict[str, list[str]], environment: Environment, target: Environment | None
+    job: Job, commands: dict[str, list[str]], nvcc: str, environment: Environment, target: Environment | None
 ) -> None:
     tools, folder = job.tools, job.folder
     (folder / "keys").mkdir()
@@ -80,6 +83,8 @@ def _write_settings(
         compilers=commands,
         neutral_names={str(command_cache_root()): "/wheelyard", str(folder): "/wheelyard/job"},
         maps_paths=[command[0] for name, command in tools.compilers.items() if tools.traits[name].maps_paths],
+        nvcc=nvcc,
+        nvcc_version=list(numbers(tools.toolkit.series)) if tools.toolkit else [],
         toolchain=ascii([versions, [traits.assembler for traits in tools.traits.values()]]),
         ccache=str(tools.ccache or ""),
         records=str(cache_dir("headers")),
