@@ -40,7 +40,8 @@ def _with_cuda(variables: dict[str, str], job: Job, toolkit: Toolkit, site: Path
             _add_linker_names([lib := root / "nvidia" / home.name / "lib"], lib)
             lib.with_name("lib64").symlink_to("lib")
         # nvlink loads libnvvm from here for link-time optimisation.
-        (home / "nvvm/lib64").symlink_to("../lib")
+        if not (home / "nvvm/lib64").exists():
+            (home / "nvvm/lib64").symlink_to("../lib")
     prepend(variables, "PATH", home / "bin")
     prepend(variables, "CPATH", *sorted(packages.glob("*/include")))
     for name in ("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"):

@@ -61,9 +61,11 @@ def without_outputs(arguments: list[str]) -> list[str]:
 def for_nvcc(arguments: list[str], settings: LauncherSettings) -> list[str]:
     """In the short spellings, and with the real host compiler in place of its wrapper."""
     rewritten: list[str] = []
-    for argument in arguments:
+    for before, argument in zip(["", *arguments], arguments, strict=False):
         option, equals, value = argument.rpartition("=")
-        if value in settings.compilers and option in ("", "-ccbin", "--compiler-bindir"):
+        if _FOR_ANOTHER_TOOL.fullmatch(before):
+            rewritten.append(argument)
+        elif value in settings.compilers and option in ("", "-ccbin", "--compiler-bindir"):
             program, *flags = settings.compilers[value]
             rewritten += [option + equals + program, *(f"-Xcompiler={flag}" for flag in flags)]
         elif (name := argument.partition("=")[0]) in _OUTPUT_OPTIONS and equals:
