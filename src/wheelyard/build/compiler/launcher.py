@@ -159,6 +159,7 @@ def _through_ccache(command: list[str], key: str, variables: dict[str, str], set
 def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
     import signal
 
-    # Python ignores this signal, and a program that it becomes would too.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if sys.platform != "win32":
+        # Python ignores this signal, and a program that it becomes would too.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execvpe(command[0], command, variables)
