@@ -1,6 +1,7 @@
 """Removes old wheels, but never the last that can be installed somewhere."""
 
 import datetime
+import heapq
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -64,12 +65,14 @@ def _given_up(listing: Listing, keep: int | None, days: int | None) -> set[str]:
     cutoff = f"{datetime.datetime.now(datetime.UTC) - datetime.timedelta(days or 0):%Y%m%d}"
     given_up = set()
     for entries in by_label.values():
-        versions = {public_version(entry.version) for entry in entries}
+        versions = [(public_version(entry.version), entry) for entry in entries]
         # A yanked version takes none of the places, and goes once it is older than all that stay.
-        offered = {public_version(entry.version) for entry in entries if entry.yanked is None} or versions
-        oldest_kept = min(sorted(offered, reverse=True)[: keep or 0], default=None)
-        for entry in entries:
-            is_beyond = oldest_kept is None or public_version(entry.version) < oldest_kept
+        offered = {version for version, entry in versions if entry.yanked is None} or {
+            version for version, _ in versions
+        }
+        oldest_kept = min(heapq.nlargest(keep or 0, offered), default=None)
+        for version, entry in versions:
+            is_beyond = oldest_kept is None or version < oldest_kept
             if is_beyond and (days is None or _day_of(entry) < cutoff):
                 given_up.add(entry.file)
     return given_up
