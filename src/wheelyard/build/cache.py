@@ -34,6 +34,7 @@ _PARTS = {
     "torch": _Part("builds of torch to check against", "*"),
     "ccache": _Part("compiled objects", "[0-9a-f]/[0-9a-f]/*"),
     "headers": _Part("what the preprocessor saw", "*"),
+    "history": _Part("what earlier compiles took", "*"),
     "bytecode": _Part("Python bytecode", ""),
     "wheels": _Part("earlier wheels, for reuse", "*/*/*"),
     "containers": _Part("the caches of container builds", "*"),

@@ -12,6 +12,7 @@ from wheelyard import process
 from wheelyard.build import cross
 from wheelyard.build.backend import Backend
 from wheelyard.build.cmake import forward_to_cmake, reach_past_own_toolchain_file
+from wheelyard.build.compiler.settings import NINJA_FAILED
 from wheelyard.build.compiler.wrappers import host_headers_refused
 from wheelyard.build.environment import Environment
 from wheelyard.build.job import Job
@@ -51,8 +52,11 @@ class Workshop:
         self._install_startup()
 
     def build(self, jobs: int) -> Path:
-        with self._explaining_failures():
-            return self._build_wheel(jobs)
+        try:
+            with self._explaining_failures():
+                return self._build_wheel(jobs)
+        finally:
+            self._job.remember_compiles()
 
     def build_sdist(self) -> Path:
         with self._explaining_failures():
@@ -119,6 +123,10 @@ class Workshop:
         settings |= {"project": str(job.project_copy), "original": str(job.project.root)}
         if "PYTORCH_NVCC" in self.variables and "CUDACXX" in self.variables:
             settings["programs"] = {self.variables["CUDACXX"]: self.variables["PYTORCH_NVCC"]}
+        # Only compilers with a launcher wait for their turn, and without a history the order is ninja's anyway.
+        has_launchers = bool(job.run.job_server) and (not job.tools.toolkit or job.tools.toolkit.kind == "cuda")
+        if has_launchers and job.run.history and "MAX_JOBS" not in job.settings.env:
+            settings["ninja"] = {"variable": NINJA_FAILED, "folder": str(folder / "keys")}
         (folder / "startup.json").write_text(json.dumps(settings), "ascii")
         shutil.copyfile(Path(__file__).with_name("startup.py"), self.environment.site / "_wheelyard_startup.py")
         self.environment.run_at_startup(f"import _wheelyard_startup as s; s.start({str(folder / 'startup.json')!a})")

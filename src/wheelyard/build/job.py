@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO, TypeVar
 
@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from wheelyard import process
 from wheelyard.build.diagnosis import first_error
+from wheelyard.build.history import History, Setting, read_journal
 from wheelyard.build.source.neighbours import Neighbours
 from wheelyard.build.source.workcopy import WorkCopy
 from wheelyard.build.tools import Tools
@@ -48,6 +49,19 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     progress: Progress
     log_dir: Path
     children: process.Children
+    history: History
+    job_server: str = ""
+    """The socket at which compilers wait for their turn."""
+    probing: frozenset[str] = frozenset()
+    """The variants whose device code another torch of the matrix could share."""
+
+
+class Share(msgspec.Struct, frozen=True):
+    """What one shard compiles."""
+
+    sources: list[str]
+    defers: str
+    """A pattern for the sources that are shared out."""
 
 
 class Job:
@@ -62,6 +76,10 @@ class Job:
         self.source_copy = self.copy.root
         self.project_copy = self.copy.project
         self.keep_log = False
+        self.share: Share | None = None
+        self.seconds: dict[str, float] = {}
+        """What each step took."""
+        self.miss_reasons: dict[str, str] = {}
         self._log = log
 
     def version_for(self, own: Version) -> Version:
@@ -70,9 +88,18 @@ class Job:
             return version
         return Version(f"{version}{'.' if version.local else '+'}{self.run.label}")
 
-    def step(self, title: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
         self._log.write(f"\n== {title}\n")
-        return self.run.progress.step(self.variant.name, title)
+        started = time.monotonic()
+        with self.run.progress.step(self.variant.name, title):
+            yield
+        self.seconds[title.lower()] = round(self.seconds.get(title.lower(), 0) + time.monotonic() - started, 1)
+
+    def remember_compiles(self) -> None:
+        torch = f"{self.variant.torch}+{self.variant.accelerator}"
+        setting = Setting(str(self.variant.python), torch, self.tools.toolchain)
+        self.miss_reasons = self.run.history.add(read_journal(self.folder), setting)
 
     def note(self, text: str) -> None:
         self._log.write(f"note: {text}\n")

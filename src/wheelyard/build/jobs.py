@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from wheelyard.build.jobserver import Limits
 from wheelyard.matrix.variant import Variant
 
 _GB = 10**9
@@ -22,9 +23,21 @@ class Resources(msgspec.Struct, frozen=True):
 
     def jobs_for(self, variant: Variant) -> int:
         """Counting each thread of nvcc as a job."""
-        is_gpu = variant.accelerator is not None and variant.accelerator.kind != "cpu"
-        each = variant.settings.memory_per_job or (4 if is_gpu else 2 if variant.torch else 1)
-        return max(1, min(self.cores, int(self.memory * _HEADROOM / (each * _GB))))
+        return max(1, min(self.cores, int(self.memory * _HEADROOM / _memory_per_job(variant))))
+
+    def limits_for(self, variants: list[Variant], jobs: int | None) -> Limits:
+        """A number of `jobs` that the user chose holds whatever the memory."""
+        unknown = max(map(_memory_per_job, variants))
+        least = int(max(variant.settings.memory_per_job or 0 for variant in variants) * _GB)
+        return Limits(jobs or self.cores, float("inf") if jobs else self.memory * _HEADROOM, unknown, least)
+
+
+def _memory_per_job(variant: Variant) -> int:
+    if variant.settings.memory_per_job:
+        return int(variant.settings.memory_per_job * _GB)
+    if variant.accelerator and variant.accelerator.kind != "cpu":
+        return 4 * _GB
+    return 2 * _GB if variant.torch else _GB
 
 
 def measure_resources(root: Path = Path("/"), cpus: set[int] | None = None) -> Resources:
@@ -63,7 +76,7 @@ def _control_groups(root: Path, membership: str) -> Iterator[Path]:
 
 
 class Budget:
-    """The jobs that all variants of a run share. Requests are served in order, so a large one never starves."""
+    """Shares the jobs out among a run's variants. Requests are served in order, so a large one never starves."""
 
     def __init__(self, total: int) -> None:
         self.total = total

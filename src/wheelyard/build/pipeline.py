@@ -2,13 +2,15 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from wheelyard.build.compile import Workshop
-from wheelyard.build.compiler.ccache import CacheStats, read_stats
 from wheelyard.build.finish import finish, plan_for, vendor_for
+from wheelyard.build.history import CacheStats, read_journal, seconds_by_tool
 from wheelyard.build.job import Job
 from wheelyard.build.jobs import Budget
 from wheelyard.build.reuse.reuser import Reuser
@@ -33,6 +35,11 @@ class Built(msgspec.Struct, frozen=True):
     cache: CacheStats
     smoke: SmokeResult
     check: Verdict
+    step_seconds: dict[str, float] = {}
+    compile_seconds: dict[str, float] = {}
+    """By tool, summed over all jobs."""
+    miss_reasons: dict[str, str] = {}
+    """For each source that was compiled."""
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -43,6 +50,14 @@ class Turn(msgspec.Struct, frozen=True):
     after: threading.Event | None
     """Set once the objects that this variant shares are in the compiler cache."""
     compiled: threading.Event
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For its time to compile, and then for its jobs."""
+        if self.after:
+            self.after.wait()
+        with self.budget.taking(self.jobs):
+            yield
 
 
 def build_variant(job: Job, turn: Turn, reuser: Reuser) -> Built:
@@ -65,13 +80,24 @@ def build_variant(job: Job, turn: Turn, reuser: Reuser) -> Built:
     destination = copy_whole(finished, job.run.wheel_dir / finished.name)
     seconds = round(seconds + time.monotonic() - started, 1)
     verdict = msgspec.structs.replace(verdict, file=str(destination))
-    return Built(job.variant.name, destination, wheel.size, seconds, how, read_stats(job.folder), smoke, verdict)
+    compiles = [one for one in read_journal(job.folder) if one.outcome != "failed"]
+    return Built(
+        variant=job.variant.name,
+        wheel=destination,
+        size=wheel.size,
+        seconds=seconds,
+        how=how,
+        cache=CacheStats.of(compiles if job.tools.ccache else []),
+        smoke=smoke,
+        check=verdict,
+        step_seconds=job.seconds,
+        compile_seconds=seconds_by_tool(compiles),
+        miss_reasons=job.miss_reasons if job.tools.ccache else {},
+    )
 
 
 def _build(job: Job, turn: Turn, reuser: Reuser) -> tuple[Path, float]:
-    if turn.after:
-        turn.after.wait()
-    with turn.budget.taking(turn.jobs):
+    with turn.waiting():
         started = time.monotonic()
         with job.step("Preparing"):
             job.copy_project()

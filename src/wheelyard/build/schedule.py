@@ -2,6 +2,7 @@
 
 import datetime
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
@@ -11,10 +12,13 @@ import msgspec
 
 from wheelyard import process
 from wheelyard.build.cache import using_cache
+from wheelyard.build.history import History
 from wheelyard.build.job import Run, run_job
 from wheelyard.build.jobs import Budget, measure_resources
+from wheelyard.build.jobserver import JobServer
 from wheelyard.build.pipeline import Built, Turn, build_variant
 from wheelyard.build.reuse.reuser import Reuser
+from wheelyard.build.shards import Shard, compile_shard
 from wheelyard.build.source.neighbours import Neighbours
 from wheelyard.build.source.patches import find_patches
 from wheelyard.build.tools import Tools, can_build_here, gather_tools
@@ -73,6 +77,8 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
     """To add to each version's label."""
     log_dir: Path | str | None = None
     """For the logs of failed builds. Default: in the cache."""
+    shard: str = ""
+    """Like `2/4`: compile only that share of each variant into the compiler cache, and make no wheel."""
 
 
 def build_wheels(
@@ -87,8 +93,24 @@ def build_wheels(
     loaded = Project(project, options.config)
     loaded.require_build_files()
     variants = variants_for_here(loaded, options, progress)
-    with using_cache(progress):
-        return _Schedule(start_run(loaded, Path(wheel_dir), options, progress), variants, options).build_all()
+    run, resources = start_run(loaded, Path(wheel_dir), options, progress), measure_resources()
+    budget = Budget(options.jobs or min(resources.jobs_for(variant) for variant in variants))
+    server = JobServer(resources.limits_for(variants, options.jobs), run.history)
+    with using_cache(progress), server.serving() as socket:
+        run = msgspec.structs.replace(run, job_server=socket, probing=_worth_probing(loaded, options))
+        return _Schedule(run, variants, options, budget).build_all()
+
+
+def _worth_probing(project: Project, options: BuildOptions) -> frozenset[str]:
+    """By the whole matrix, since its other variants may be built in other runs."""
+    variants = expand(project, (), pull_request=options.pull_request).variants
+    torches = Counter(toolkit for toolkit, _ in {(_toolkit_of(variant), variant.torch) for variant in variants})
+    is_cuda = [variant for variant in variants if variant.accelerator and variant.accelerator.kind == "cuda"]
+    return frozenset(variant.name for variant in is_cuda if torches[_toolkit_of(variant)] > 1)
+
+
+def _toolkit_of(variant: Variant) -> str:
+    return f"{variant.accelerator}-{variant.platform}"
 
 
 def start_run(project: Project, wheel_dir: Path, options: BuildOptions, progress: Progress) -> Run:
@@ -106,6 +128,7 @@ def start_run(project: Project, wheel_dir: Path, options: BuildOptions, progress
         progress=progress,
         log_dir=log_dir,
         children=process.Children(),
+        history=History(project.root),
     )
 
 
@@ -127,13 +150,12 @@ def variants_for_here(project: Project, options: BuildOptions, progress: Progres
 
 
 class _Schedule:
-    def __init__(self, run: Run, variants: list[Variant], options: BuildOptions) -> None:
-        self._run, self._variants, self._options = run, variants, options
+    def __init__(self, run: Run, variants: list[Variant], options: BuildOptions, budget: Budget) -> None:
+        self._run, self._variants, self._options, self._budget = run, variants, options, budget
+        self._shard = Shard.parse(options.shard) if options.shard else None
         self._failures: dict[str, WheelyardError] = {}
         self._built: dict[str, Built] = {}
         self._reuser = Reuser(run, options.reuse, options.reuse_from)
-        resources = measure_resources()
-        self._budget = Budget(options.jobs or min(resources.jobs_for(variant) for variant in variants))
 
     def build_all(self) -> list[Built]:
         tools = self._gather_tools()
@@ -166,24 +188,40 @@ class _Schedule:
         return tools
 
     def _turns(self, variants: list[Variant]) -> list[tuple[Variant, Turn]]:
-        """Variants that differ only in Python share their objects: the first compiles, and the rest wait for it."""
-        groups: dict[str, list[Variant]] = {}
+        """A variant waits for the one whose objects or kernels it can take: that of the first Python, or torch."""
+        firsts: dict[str, Variant] = {}
+        waits_for: dict[str, Variant] = {}
+        new_toolkits, new_torches, new_pythons = [], [], []
         for variant in variants:
-            groups.setdefault(variant.family, []).append(variant)
-        total = self._budget.total
-        side_by_side = max(1, min(len(groups), total // _FEWEST_JOBS_FOR_A_FIRST_BUILD))
-        firsts, rest = [], []
-        for first, *others in groups.values():
-            compiled = threading.Event()
-            firsts.append((first, Turn(self._budget, total // side_by_side, None, compiled)))
-            share = max(1, total // max(1, min(len(variants) - len(groups), _MOST_AT_ONCE)))
-            rest += [(other, Turn(self._budget, share, compiled, threading.Event())) for other in others]
-        return firsts + rest
+            if variant.family in firsts:
+                waits_for[variant.name] = firsts[variant.family]
+                new_pythons.append(variant)
+            elif variant.name in self._run.probing and _toolkit_of(variant) in firsts:
+                waits_for[variant.name] = firsts[_toolkit_of(variant)]
+                new_torches.append(variant)
+            else:
+                new_toolkits.append(variant)
+            firsts.setdefault(variant.family, variant)
+            firsts.setdefault(_toolkit_of(variant), variant)
+        total, compiled = self._budget.total, {variant.name: threading.Event() for variant in variants}
+        turns = []
+        for group in (new_toolkits, new_torches, new_pythons):
+            most_at_once = _MOST_AT_ONCE if group is new_pythons else total // _FEWEST_JOBS_FOR_A_FIRST_BUILD
+            jobs = max(1, total // max(1, min(len(group), most_at_once)))
+            for variant in group:
+                after = compiled[waits_for[variant.name].name] if variant.name in waits_for else None
+                turns.append((variant, Turn(self._budget, jobs, after, compiled[variant.name])))
+        return turns
 
     def _build(self, variant: Variant, tools: Tools, turn: Turn) -> None:
         children = self._run.children
         try:
-            if not children.stopped:
+            if children.stopped:
+                return
+            if self._shard:
+                with turn.waiting():
+                    compile_shard(self._run, variant, tools, self._shard, turn.jobs)
+            else:
                 build = partial(build_variant, turn=turn, reuser=self._reuser)
                 self._built[variant.name] = run_job(self._run, variant, tools, build)
         except process.StoppedError:

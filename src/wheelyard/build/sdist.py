@@ -38,6 +38,8 @@ def build_sdist(
 ) -> tuple[Path, list[Built]]:
     """The archive, and the wheels that were built from it. It is kept only if all of them pass."""
     options = options or BuildOptions()
+    if options.shard:
+        raise InputError("--sdist cannot go with --shard, which makes no wheel to prove the archive by")
     loaded = Project(project, options.config)
     loaded.require_build_files()
     variant, run = variants_for_here(loaded, options, SILENT)[0], start_run(loaded, Path(wheel_dir), options, progress)

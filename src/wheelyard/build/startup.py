@@ -18,6 +18,7 @@ _COPIES_FILES = re.compile(
     r"|scikit_build_core/build/\w+|mesonpy/\w+|hatchling/builders/[\w/]+|flit_core/wheel|pdm/backend/(base|wheel)"
     r"|masonry/builders/\w+)\.py$"
 )
+_MOST_WAITING = 128
 _FINDS_FILES = re.compile(r"/(_?distutils|setuptools(_scm)?|vcs_versioning|scikit_build_core|hatchling|flit_core)/")
 
 
@@ -30,23 +31,28 @@ def start(settings_file: str) -> None:
     gc.set_threshold(200_000)
     sysconfig.get_config_vars().update(settings["config"])
     _compile_in_place()
-    if "programs" in settings:
-        _start_in_place_of(settings["programs"])
+    if "programs" in settings or "ninja" in settings:
+        _watch_commands(settings.get("programs", {}), settings.get("ninja"))
     if importlib.util.find_spec("hatchling") and importlib.util.find_spec("pathspec"):
         _match_as_the_users_folder(settings["project"], settings["original"])
     if sys.platform == "linux":
         _trace(settings["trace"], settings["source"], settings["own"])
 
 
-def _start_in_place_of(programs: dict[str, str]) -> None:
-    """Without ninja, torch starts nvcc by its own path, and no variable can put a wrapper before it."""
+def _watch_commands(programs: dict[str, str], ninja: dict[str, str] | None) -> None:
     import subprocess
 
     usual = subprocess.Popen.__init__
 
     def start_wrapper(self: Any, args: Any, *rest: Any, **options: Any) -> None:
-        if isinstance(args, (list, tuple)) and args and str(args[0]) in programs:
-            args = [programs[str(args[0])], *args[1:]]
+        words = [str(word) for word in args] if isinstance(args, (list, tuple)) else []
+        # Without ninja, torch starts nvcc by its own path, and no variable can put a wrapper before it.
+        if words and words[0] in programs:
+            args = [programs[words[0]], *args[1:]]
+        # As torch calls it. With all its files waiting at once, the job server can choose the longest.
+        if ninja and words[:-1] == ["ninja", "-v", "-j"] and words[-1].isdecimal() and options.get("env"):
+            args = [*words[:-1], str(max(int(words[-1]), _MOST_WAITING))]
+            options["env"] = {**options["env"], ninja["variable"]: f"{ninja['folder']}/{os.urandom(8).hex()}"}
         usual(self, args, *rest, **options)
 
     subprocess.Popen.__init__ = start_wrapper  # type: ignore[method-assign]

@@ -41,6 +41,7 @@ class CompilerTraits(msgspec.Struct, frozen=True):
     """Whether it knows `-ffile-prefix-map`."""
     assembler: str
     """The version of the one that it calls."""
+    is_gcc: bool
 
 
 class Tools(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,6 +62,12 @@ class Tools(msgspec.Struct, frozen=True, kw_only=True):
     """What the system's toolchain needs."""
     versions: dict[str, str] = {}
     """For the manifest and the reuse key."""
+
+    @property
+    def toolchain(self) -> str:
+        """What all objects depend on."""
+        versions = {name: version for name, version in self.versions.items() if name != "python"}
+        return ascii([versions, [traits.assembler for traits in self.traits.values()]])
 
 
 def can_build_here(variant: Variant) -> bool:
@@ -175,7 +182,9 @@ def _traits(compilers: dict[str, list[str]]) -> dict[str, CompilerTraits]:
     for name, command in compilers.items():
         on_nothing = ["-c", "-x", "assembler", os.devnull, "-o", os.devnull]
         maps_paths = _first_line([*command, "-ffile-prefix-map=a=b", "-###", *on_nothing]) is not None
-        traits[name] = CompilerTraits(maps_paths, _first_line([*command, "-Wa,--version", *on_nothing]) or "")
+        assembler = _first_line([*command, "-Wa,--version", *on_nothing]) or ""
+        # clang and the compilers that are made from it have no specs.
+        traits[name] = CompilerTraits(maps_paths, assembler, _first_line([*command, "-dumpspecs"]) is not None)
     return traits
 
 

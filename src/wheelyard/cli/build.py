@@ -13,8 +13,10 @@ from wheelyard.cli import flags, terminal
 from wheelyard.cli.findings import show_details
 from wheelyard.cli.live import TerminalProgress
 from wheelyard.cli.terminal import Styled
-from wheelyard.errors import InputError, WheelyardError
+from wheelyard.errors import InputError, WheelyardError, listing
 from wheelyard.files import atomic_write
+
+_MOST_FILES_NAMED = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--reuse-from", action="append", default=[], metavar="DIR|URL", help="reuse, also from this folder or index")
     add("--time-limit", type=_seconds, metavar="TIME", help="stop after this long, like 90m; the next run resumes")
+    add("--shard", default="", metavar="I/N", help="only compile this share of the files into the compiler cache")
     add("--unfinished", default="", metavar="FILE", help="at the time limit, list the variants left here, and exit 0")
     add("--log-dir", type=Path, metavar="DIR", help="for the logs of failed builds (default: in the cache)")
     add(
@@ -67,6 +70,7 @@ def run(options: argparse.Namespace) -> int:
         reuse=options.reuse,
         reuse_from=options.reuse_from,
         time_limit=options.time_limit,
+        shard=options.shard,
     )
     failures: dict[str, WheelyardError] = {}
     unfinished: list[str] = []
@@ -131,8 +135,30 @@ def report_wheels(results: list[Built], verbose: bool) -> None:
     ]
     terminal.print_table(header, rows)
     terminal.github_summary("Wheels", header, rows)
+    _report_time(results, verbose)
     for what, reason in dict.fromkeys(item for built in results for item in built.smoke.not_run.items()):
         terminal.say(Styled("not run: ", "yellow"), f"{what}: {reason}")
+
+
+def _report_time(results: list[Built], verbose: bool) -> None:
+    rows = []
+    for built in results:
+        lines = {"steps": _timings(built.step_seconds), "in all jobs": _timings(built.compile_seconds)}
+        sources: dict[str, list[str]] = {}
+        for source, reason in built.miss_reasons.items():
+            sources.setdefault(reason, []).append(source)
+        for reason, names in sources.items():
+            lines[f"missed: {reason}"] = listing(names, len(names) if verbose else _MOST_FILES_NAMED)
+        shown = [f"{label}: {text}" for label, text in lines.items() if text]
+        rows += [("" if place else built.variant, line) for place, line in enumerate(shown)]
+    if any(built.compile_seconds for built in results):
+        terminal.say()
+        terminal.print_table(header := ("variant", "where the time went"), rows)
+        terminal.github_summary("Time", header, rows)
+
+
+def _timings(seconds: dict[str, float]) -> str:
+    return ", ".join(f"{what} {spent:.1f} s" for what, spent in seconds.items() if spent)
 
 
 def _seconds(text: str) -> float:

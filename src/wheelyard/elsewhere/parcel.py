@@ -85,6 +85,7 @@ class Parcel:
             "build-tag": options.build_tag,
             "date": options.date,
             "jobs": options.jobs,
+            "shard": options.shard,
             "time-limit": None if options.time_limit is None else f"{options.time_limit:.3f}s",
             "only": ",".join(options.only),
         }

@@ -6,7 +6,8 @@ import re
 from wheelyard.build.compiler.settings import LauncherSettings
 
 _SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+|C|CPP|cu|m|mm|S)", re.DOTALL)
-_OUTPUT_OPTIONS = {"-o", "--output-file", "-MF", "-MT", "-MQ", "-MJ", "--dependency-output", "--dependency-target-name"}
+_OUTPUT_OPTIONS = ("-o", "--output-file", "-MF", "-MT", "-MQ", "-MJ", "--dependency-output", "--dependency-target-name")
+_JOINED_TO_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ", "-Wp,-M")
 _DEPENDENCY_FLAGS = {"-MD", "-MMD", "-MP", "--generate-dependencies-with-compile"}
 _COMPILE_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
 _TAKES_A_VALUE = {"-include", "-imacros", "-D", "-U", "-x", "-Xcompiler", "-Xlinker", "-Xclang", "--pre-include"}
@@ -37,8 +38,11 @@ def sources_of(arguments: list[str]) -> list[str]:
     ]
 
 
-def compiles_only(arguments: list[str]) -> bool:
-    return not _COMPILE_FLAGS.isdisjoint(arguments) and {"-E", "-S", "-M", "-MM"}.isdisjoint(arguments)
+def makes_one_object(arguments: list[str]) -> bool:
+    """From a lasting source: nvcc's own intermediate files have new names each time."""
+    sources = sources_of(arguments)
+    compiles_only = not _COMPILE_FLAGS.isdisjoint(arguments) and {"-E", "-S", "-M", "-MM"}.isdisjoint(arguments)
+    return compiles_only and len(sources) == 1 and "tmpxft_" not in sources[0]
 
 
 def writes_dependencies(arguments: list[str]) -> bool:
@@ -46,16 +50,36 @@ def writes_dependencies(arguments: list[str]) -> bool:
 
 
 def without_outputs(arguments: list[str]) -> list[str]:
+    kept = without_options(arguments, _OUTPUT_OPTIONS)
+    return [
+        word
+        for before, word in zip(["", *kept], kept, strict=False)
+        if _FOR_ANOTHER_TOOL.fullmatch(before)
+        or not (word in _DEPENDENCY_FLAGS or word.startswith(_JOINED_TO_AN_OUTPUT))
+    ]
+
+
+def without_options(arguments: list[str], options: tuple[str, ...]) -> list[str]:
+    """Each of `options` has a value, in the next word or after `=`."""
     kept = []
     rest = iter(arguments)
     for argument in rest:
-        if argument in _OUTPUT_OPTIONS:
+        if argument in options:
             next(rest, None)
         elif _FOR_ANOTHER_TOOL.fullmatch(argument):
             kept += [argument, next(rest, "")]
-        elif argument not in _DEPENDENCY_FLAGS and not argument.startswith(("-o", "-MF", "-MT", "-MQ", "-Wp,-M")):
+        elif argument.partition("=")[0] not in options:
             kept.append(argument)
     return kept
+
+
+def without_threads(arguments: list[str]) -> list[str]:
+    """nvcc's own threads would be outside the budget."""
+    return [word for word in without_options(arguments, ("--threads", "-t")) if not re.fullmatch(r"-t\d+", word)]
+
+
+def value_of(command: list[str], option: str) -> str:
+    return command[command.index(option) + 1] if option in command[:-1] else ""
 
 
 def for_nvcc(arguments: list[str], settings: LauncherSettings) -> list[str]:
@@ -72,7 +96,7 @@ def for_nvcc(arguments: list[str], settings: LauncherSettings) -> list[str]:
             rewritten += [_SHORT_FOR_NVCC.get(name, name), argument.removeprefix(f"{name}=")]
         else:
             rewritten.append(_SHORT_FOR_NVCC.get(argument, argument))
-    return rewritten
+    return without_threads(rewritten)
 
 
 def with_targets_libraries(arguments: list[str], settings: LauncherSettings) -> list[str]:
@@ -120,6 +144,12 @@ def relative_path(path: str, settings: LauncherSettings) -> str:
         steps.append("..")
     relative = "/".join(filter(None, [*steps, path.removeprefix(here).lstrip("/")])) or "."
     return f"./{relative}" if relative.startswith(("-", "@")) else relative
+
+
+def place_in_tree(path: str, settings: LauncherSettings) -> str:
+    """Empty for a path outside the project's tree."""
+    whole, tree = os.path.realpath(path), os.path.realpath(settings.tree)
+    return whole.removeprefix(f"{tree}/") if is_inside(whole, tree) else ""
 
 
 def is_inside(path: str, folder: str) -> bool:

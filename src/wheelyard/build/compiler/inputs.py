@@ -6,13 +6,17 @@ import os
 import re
 import subprocess
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
-from wheelyard.build.compiler import lookups
+from wheelyard.build.compiler import lookups, text
+from wheelyard.build.compiler.origins import Origin, Origins
 from wheelyard.build.compiler.settings import LauncherSettings
 
 _READS_FILES_LATER = re.compile(rb"\.(?:incbin|include)(?:\s|\\t)*(?:\\?\"|$)", re.M | re.I)
 _USES_MODULES = re.compile(rb"^(?:export )?(?:import|module)\b[^\n(=]*;", re.M)
+_END_OF_LIST = b"End of search list.\n"
+_VERBOSE_LINE = re.compile(rb"^(?:COMPILER_PATH|LIBRARY_PATH|COLLECT_GCC_OPTIONS)=.*\n", re.M)
 _ABSENT, _FOLDER = b"", b"/"
 _PRECOMPILED = (".gch", ".pch")
 # Those of several Pythons and branches share one command.
@@ -34,13 +38,47 @@ class Inputs(NamedTuple):
     digest: str
     """Of all that the compile depends on. Empty if that cannot be told."""
     files: list[str]
+    is_plain: bool = False
+    """Whether the preprocessor's output can be taken apart, and compiled in the source's place."""
+    digest_without_python: str = ""
+    """Of all that it depends on once Python's headers are left out. Empty if they cannot be."""
 
 
 class PreprocessorError(Exception):
     """The compile will fail too, with its own message."""
 
 
-def inputs_of(plan: Plan, settings: LauncherSettings) -> Inputs:
+class Preprocessed:
+    """One source's passes, which run at most once."""
+
+    def __init__(self, plan: Plan, settings: LauncherSettings) -> None:
+        self.plan, self.origins = plan, Origins(settings)
+
+    @cached_property
+    def passes(self) -> list[subprocess.CompletedProcess[bytes]]:
+        return [_preprocess([*command, "-v", "-dI"], self.plan.variables) for command in self.plan.passes]
+
+    @cached_property
+    def without_python(self) -> list[bytes]:
+        """The text of each pass; none unless each can do without."""
+        from wheelyard.build.compiler.pythonless import without_python
+
+        texts = []
+        for done in self.passes:
+            if not (kept := without_python(text.read_unit(done.stdout), self.origins)):
+                return []
+            texts.append(text.joined(self.plan.source, kept))
+        return texts
+
+    def whole(self) -> list[bytes]:
+        return [text.without_includes(done.stdout) for done in self.passes]
+
+    def warnings(self) -> bytes:
+        return b"".join(_VERBOSE_LINE.sub(b"", done.stderr.partition(_END_OF_LIST)[2]) for done in self.passes)
+
+
+def inputs_of(preprocessed: Preprocessed, settings: LauncherSettings) -> Inputs:
+    plan = preprocessed.plan
     driver = _preprocess(_on_no_source(plan), plan.variables).stderr
     folders = lookups.search_list(os.fsdecode(driver))
     command = os.fsencode("\0".join([settings.toolchain, plan.description, *plan.passes[0]])) + driver
@@ -49,22 +87,32 @@ def inputs_of(plan: Plan, settings: LauncherSettings) -> Inputs:
     records = _Records(settings, key, contents)
     if known := records.find():
         return known
-    digests, includes, is_known, is_listed = [key.encode()], lookups.Includes(set(), set(), set()), True, bool(folders)
-    for command_line in plan.passes:
-        done = _preprocess([*command_line, "-v", "-dI"], plan.variables)
-        digests.append(digest_of(neutral(done.stdout, settings)).encode())
+    includes, is_known, is_listed = lookups.Includes(set(), set(), set()), True, bool(folders)
+    for done in preprocessed.passes:
         for ours, theirs in zip(includes, lookups.read_includes(done.stdout, plan.source), strict=True):
             ours.update(theirs)
         is_known = is_known and b'# 1 "' in done.stdout and not _reads_more(done.stdout)
         is_listed = is_listed and lookups.search_list(os.fsdecode(done.stderr)) == folders
     if not is_known or any(os.path.exists(file + suffix) for file in includes.files for suffix in _PRECOMPILED):
         return Inputs("", sorted(includes.files))
-    inputs = Inputs(digest_of(*digests), sorted(includes.files))
+    inputs = _digested(key, sorted(includes.files), preprocessed, settings)
     if folders and is_listed and b"__has_include" not in command:
         with suppress(lookups.UnknownLookup, OSError):
             texts = [command, *(read_file(file) for file in includes.files)]
             precompiled = {file + suffix for file in includes.files for suffix in _PRECOMPILED}
             records.add(inputs, lookups.paths_tried(includes, folders, texts) | precompiled)
+    return inputs
+
+
+def _digested(key: str, files: list[str], preprocessed: Preprocessed, settings: LauncherSettings) -> Inputs:
+    def digest(texts: list[bytes]) -> str:
+        return digest_of(key.encode(), *(digest_of(neutral(one, settings)).encode() for one in texts))
+
+    whole = [done.stdout for done in preprocessed.passes]
+    inputs = Inputs(digest(whole), files, all(map(text.is_plain, whole)))
+    has_both = {Origin.TORCH, Origin.PYTHON} <= set(map(preprocessed.origins.of, files))
+    if inputs.is_plain and has_both and preprocessed.without_python:
+        return inputs._replace(digest_without_python=digest(preprocessed.without_python))
     return inputs
 
 
@@ -77,12 +125,12 @@ def _reads_more(preprocessed: bytes) -> bool:
     return bool(_READS_FILES_LATER.search(preprocessed) or _USES_MODULES.search(preprocessed))
 
 
-def neutral(text: bytes, settings: LauncherSettings) -> bytes:
+def neutral(data: bytes, settings: LauncherSettings) -> bytes:
     """The same in every job. ccache also hashes each file that was read, as it is."""
-    text = text.replace(os.fsencode(os.getcwd()), b".").replace(os.fsencode(settings.tree), b"tree")
+    data = data.replace(os.fsencode(os.getcwd()), b".").replace(os.fsencode(settings.tree), b"tree")
     for folder, name in reversed(settings.neutral_names.items()):
-        text = text.replace(os.fsencode(folder), name.encode())
-    return text
+        data = data.replace(os.fsencode(folder), name.encode())
+    return data
 
 
 def _on_no_source(plan: Plan) -> list[str]:
@@ -118,6 +166,11 @@ def read_file(path: str) -> bytes:
         return file.readall()
 
 
+def write_file(path: str, data: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(data)
+
+
 class _Contents:
     """What is at each path, read once."""
 
@@ -143,12 +196,13 @@ class _Records:
     def find(self) -> Inputs | None:
         for path in self._newest_first():
             with suppress(OSError, EOFError, ValueError, TypeError):
-                job, digest, files, present, absent = marshal.loads(read_file(path))
+                job, fields, present, absent = marshal.loads(read_file(path))
                 if any(self._contents.digest(self._here(name, job)) != was for name, was in present):
                     continue
                 if not any(os.access(self._here(name, job), os.F_OK) for name in absent):
                     os.utime(path)
-                    return Inputs(digest, [self._here(name, job) for name in files])
+                    inputs = Inputs(*fields)
+                    return inputs._replace(files=[self._here(name, job) for name in inputs.files])
         return None
 
     def add(self, inputs: Inputs, tried: set[str]) -> None:
@@ -157,7 +211,7 @@ class _Records:
         os.makedirs(self._folder, exist_ok=True)
         staged = os.path.join(self._folder, f".{os.urandom(8).hex()}")
         with open(staged, "wb") as file:
-            marshal.dump((self._job, inputs.digest, inputs.files, present, sorted(absent)), file)
+            marshal.dump((self._job, tuple(inputs), present, sorted(absent)), file)
         os.replace(staged, os.path.join(self._folder, inputs.digest))
         for old in self._newest_first()[_RECORDS_FOR_A_COMMAND:]:
             os.unlink(old)

@@ -6,13 +6,23 @@ import shlex
 import subprocess
 from typing import NamedTuple
 
-from wheelyard.build.compiler.arguments import is_inside, sources_of, with_relative_inputs, without_outputs
+from wheelyard.build.compiler.arguments import (
+    place_in_tree,
+    sources_of,
+    value_of,
+    with_relative_inputs,
+    without_options,
+    without_outputs,
+    without_threads,
+)
+from wheelyard.build.compiler.call import Call
 from wheelyard.build.compiler.inputs import Plan, PreprocessorError, digest_of, neutral
-from wheelyard.build.compiler.settings import LauncherSettings
 
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)")
 _VARIABLE = re.compile(r"\$(\w+)")
 _ARCHITECTURE_OPTIONS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+_FOLLOW_THE_VARIANT = ("-ccbin", "-I", "-isystem", "-std", "--std")
+_FROM_TORCH = re.compile(r"-I|-isystem|-D(PYBIND11_|_GLIBCXX_USE_CXX11_ABI|TORCH_API_INCLUDE_EXTENSION_H|__CUDA_NO_)")
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 # The stubs that nvcc generates include these of its own, after the preprocessor's passes.
 _STUB_HEADERS = ("crt/host_runtime.h", "fatbinary_section.h")
@@ -75,69 +85,64 @@ class DryRun(NamedTuple):
         return Steps(self.folder, by_tool["-E"], by_tool["cudafe++"][0], architectures, by_tool["fatbinary"][0], host)
 
 
-def value_of(command: list[str], option: str) -> str:
-    return command[command.index(option) + 1] if option in command[:-1] else ""
-
-
 def flags_of_variables(variables: dict[str, str]) -> list[str]:
     return [word for name in _FLAG_VARIABLES for word in variables.get(name, "").split()]
 
 
-def needs_nvcc_itself(arguments: list[str], variables: dict[str, str]) -> bool:
-    return bool(_BEYOND_THE_STEPS.search(" ".join([*arguments, *flags_of_variables(variables)])))
+def variables_without_threads(variables: dict[str, str]) -> dict[str, str]:
+    named = [name for name in _FLAG_VARIABLES if name in variables]
+    return variables | {name: " ".join(without_threads(variables[name].split(" "))) for name in named}
 
 
-def with_defaults(
-    program: str, arguments: list[str], variables: dict[str, str], settings: LauncherSettings
-) -> list[str]:
+def _all_flags(call: Call) -> str:
+    return " ".join([*call.arguments, *flags_of_variables(call.variables)])
+
+
+def needs_nvcc_itself(call: Call) -> bool:
+    return bool(_BEYOND_THE_STEPS.search(_all_flags(call))) or not value_of(call.arguments, "-o")
+
+
+def with_defaults(call: Call) -> Call:
     """With the flags that this toolkit gets unless the project chose."""
-    chosen = " ".join([*arguments, *flags_of_variables(variables)])
+    chosen, settings = _all_flags(call), call.settings
     # The choice may lie in an options file that was not read.
-    if program != settings.nvcc or re.search("optf|options-file", chosen):
-        return arguments
+    if call.program != settings.nvcc or re.search("optf|options-file", chosen):
+        return call
     added = []
     if settings.nvcc_version >= [13] and "compress" not in chosen:
         added.append("--compress-mode=size")
     if settings.nvcc_version >= [12, 9] and "frandom-seed" not in chosen:
         # Names that must differ between objects derive from it. Another architecture leaves it as it is.
-        added.append(f"--frandom-seed={int(identity(arguments, variables, settings)[:7], 16)}")
-    return [*arguments, *added]
+        added.append(f"--frandom-seed={int(identity(call)[:7], 16)}")
+    return call._replace(arguments=[*call.arguments, *added])
 
 
-def identity(arguments: list[str], variables: dict[str, str], settings: LauncherSettings) -> str:
-    """Tells one compile of a build from the others, and is the same in every checkout and for every Python."""
-    words = _without_options(without_outputs(arguments), (*_ARCHITECTURE_OPTIONS, "--threads", "-t", "-ccbin"))
-    words += [_place_in_tree(source, settings) for source in sources_of(arguments)]
-    if _RELOCATABLE.search(" ".join([*arguments, *flags_of_variables(variables)])):
+def identity(call: Call) -> str:
+    """Tells one compile of a build from the others, and is the same in every checkout, for every Python and torch."""
+    words = without_options(without_architectures(without_outputs(call.arguments)), _FOLLOW_THE_VARIANT)
+    words = [word for word in words if not _FROM_TORCH.match(word)]
+    words += [place_in_tree(source, call.settings) for source in sources_of(call.arguments)]
+    if _RELOCATABLE.search(_all_flags(call)):
         # Two objects of one source may be linked together, and then their modules' names must differ.
-        output = value_of(arguments, "-o")
-        words.append(_PYTHON_IN_NAME.sub("", _place_in_tree(output, settings) or output))
-    return digest_of(*(neutral(os.fsencode(word), settings) for word in words))
+        output = value_of(call.arguments, "-o")
+        words.append(_PYTHON_IN_NAME.sub("", place_in_tree(output, call.settings) or output))
+    return digest_of(*(neutral(os.fsencode(word), call.settings) for word in words))
 
 
-def _place_in_tree(path: str, settings: LauncherSettings) -> str:
-    whole, tree = os.path.realpath(path), os.path.realpath(settings.tree)
-    return whole.removeprefix(tree) if is_inside(whole, tree) else ""
+def without_architectures(arguments: list[str]) -> list[str]:
+    return without_options(arguments, _ARCHITECTURE_OPTIONS)
 
 
-def _without_options(arguments: list[str], options: tuple[str, ...]) -> list[str]:
-    kept = []
-    rest = iter(arguments)
-    for argument in rest:
-        if argument in options:
-            next(rest, None)
-        elif argument.partition("=")[0] not in options and not re.fullmatch(r"-t\d+", argument):
-            kept.append(argument)
-    return kept
+def architectures_of(arguments: list[str]) -> list[str]:
+    """The virtual ones, each of which is compiled by itself."""
+    return sorted(set(re.findall(r"(?:arch|architecture)[= ](?:compute|sm)_(\w+)", " ".join(arguments))))
 
 
-def dry_run(
-    program: str, arguments: list[str], name: str, variables: dict[str, str], settings: LauncherSettings
-) -> DryRun:
-    """`arguments` name no output. With threads, nvcc would list each step with a redirection."""
-    arguments = _without_options(arguments, ("--threads", "-t"))
-    [folder] = with_relative_inputs([os.path.join(settings.job, "nvcc", name[:16])], settings)
-    command = [program, *arguments, "--dryrun", "--keep", "--keep-dir", folder, "-o", f"{folder}/object.o"]
+def dry_run(call: Call, arguments: list[str]) -> DryRun:
+    """`arguments` name one source and no output."""
+    settings, variables = call.settings, call.variables
+    [folder] = with_relative_inputs([os.path.join(settings.job, "nvcc", identity(call)[:16])], settings)
+    command = [call.program, *arguments, "--dryrun", "--keep", "--keep-dir", folder, "-o", f"{folder}/object.o"]
     done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     variables, commands = dict(variables), []
     for line in (line.removeprefix("#$ ") for line in done.stderr.splitlines() if line.startswith("#$ ")):

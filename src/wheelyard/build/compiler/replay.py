@@ -3,83 +3,97 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from wheelyard.build.compiler.arguments import is_inside, path_maps
-from wheelyard.build.compiler.inputs import digest_of, read_file
-from wheelyard.build.compiler.nvcc import Steps, value_of
-from wheelyard.build.compiler.settings import LauncherSettings
-from wheelyard.build.compiler.store import Result, Store
+from wheelyard.build.compiler.arguments import is_inside, path_maps, value_of
+from wheelyard.build.compiler.call import Call
+from wheelyard.build.compiler.device_code import PROBE_FLAG, Program, without_counters
+from wheelyard.build.compiler.inputs import digest_of, read_file, write_file
+from wheelyard.build.compiler.inspection import Inspection
+from wheelyard.build.compiler.meter import Meter, StepFailed
+from wheelyard.build.compiler.nvcc import Steps
+from wheelyard.build.compiler.origins import Origin
+from wheelyard.build.compiler.store import OBJECT, NotReplayable, Result, Store
 
-_OBJECT = "object.o"
 _OWN_NAME = "\0"
 _SOURCE_NAME = re.compile(rb'^(\s*\.file\s+\d+ ")([^"]*)', re.M)
-_OUTPUT_OPTIONS = ("-o", "-olto", "--gen_c_file_name", "--stub_file_name", "--gen_device_file_name")
+_PTX, _STUB, _PLAIN_C = "-o", "--stub_file_name", "--gen_device_file_name"
+_OUTPUT_OPTIONS = (_PTX, _STUB, _PLAIN_C, "-olto", "--gen_c_file_name")
+_BEYOND_A_PROBE = ("g", "olto", "lto", "device-c", "O0", "Ofast-compile", "emit-optix-ir")
+_LANGUAGE_VERSION = re.compile(r"--c\+\+\d+")
+# A probe takes a little longer than cicc's front end.
+_MOST_IN_THE_FRONT_END, _SECONDS_THAT_DO_NOT_MATTER = 0.6, 3
 
 
-class StepFailed(Exception):
-    def __init__(self, status: int, messages: bytes) -> None:
-        self.status, self.messages = status, messages
-
-
-class NotReplayable(Exception):
-    """A step wrote something that nvcc would have put beside the object."""
+class _Probe(NamedTuple):
+    program: Program
+    stub: bytes
+    messages: bytes
 
 
 class Replay:
-    def __init__(self, steps: Steps, variables: dict[str, str], settings: LauncherSettings, *, has_key: bool) -> None:
-        """Without `has_key`, the source reads something unseen, and no step is cached."""
-        self._steps, self._variables, self._settings = steps, variables, settings
-        self._store = Store(settings if has_key else settings._replace(ccache=""))
-        self._toolchain = os.fsencode(settings.toolchain) + b"\0" + _tools_identity(steps, variables)
-        if any("-generate-line-info" in commands[0] for commands in steps.architectures):
-            self._toolchain += self._neutral_path(os.fsencode(value_of(steps.front_end, "--orig_src_file_name")))
+    def __init__(self, steps: Steps, seen: Inspection, call: Call, meter: Meter) -> None:
+        self._steps, self._seen, self._meter = steps, seen, meter
+        self._variables, self._settings = call.variables, call.settings
+        # Without a digest, the source reads something unseen.
+        self._store = Store(call.settings if seen.inputs.digest else call.settings._replace(ccache=""))
+        self._has_lines = any("-generate-line-info" in commands[0] for commands in steps.architectures)
+        self.identity = os.fsencode(call.settings.toolchain) + b"\0" + _tools_identity(steps, call.variables)
+        if self._has_lines:
+            self.identity += self._neutral_path(os.fsencode(value_of(steps.front_end, "--orig_src_file_name")))
         if "--device-c" in steps.front_end:
             # Such an object's module has a name of its own, even if another's code is the same.
-            self._toolchain += os.fsencode(os.path.basename(steps.folder))
-        self._is_portable = True
+            self.identity += os.fsencode(os.path.basename(steps.folder))
+        self.is_portable = True
         """False once a result holds one of this job's paths."""
 
-    def object_for(self, key: str, threads: int) -> tuple[Result, bool]:
-        """The object, and whether it came from the cache whole."""
-        key = digest_of(self._toolchain, key.encode())
-        if found := self._store.get(key):
-            return found, True
-        with self._own_folder():
-            result = self._compile(threads)
-        if self._is_portable:
-            self._store.put(key, result)
-        return result, False
-
-    def _compile(self, threads: int) -> Result:
+    def compile(self, texts: list[bytes]) -> Result:
+        """`texts` are those of the preprocessor's passes. If there are none, these are run."""
         from concurrent.futures import ThreadPoolExecutor
 
-        steps = self._steps
-        with ThreadPoolExecutor(threads) as pool:
-            messages = [*pool.map(self._run, steps.preprocess), self._cached(steps.front_end)]
-            messages += pool.map(lambda commands: b"".join(map(self._cached, commands)), steps.architectures)
-        messages.append(self._run(steps.fatbinary))
-        before = set(os.listdir(steps.folder))
-        program, *arguments = steps.host
+        steps, messages = self._steps, []
+        with self._own_folder():
+            with self._meter.job():
+                for place, command in enumerate(steps.preprocess):
+                    if texts:
+                        write_file(value_of(command, "-o"), texts[place])
+                    else:
+                        messages.append(self._run(command, "preprocessing"))
+                messages.append(self._cached(steps.front_end))
+            with ThreadPoolExecutor(max(1, len(steps.architectures))) as pool:
+                messages += pool.map(self._architecture, steps.architectures)
+            with self._meter.job():
+                messages += [self._run(steps.fatbinary, "compiler"), self._host()]
+            data = read_file(os.path.join(steps.folder, OBJECT))
+        self.is_portable = self.is_portable and os.fsencode(self._settings.job) not in data
+        return Result({OBJECT: data}, b"".join(messages))
+
+    def _architecture(self, commands: list[list[str]]) -> bytes:
+        with self._meter.job():
+            return b"".join(map(self._cached, commands))
+
+    def _host(self) -> bytes:
+        before = set(os.listdir(self._steps.folder))
+        program, *arguments = self._steps.host
         maps = path_maps(self._settings) if self._maps_paths(program) else []
-        messages.append(self._run([program, *maps, *arguments]))
-        if set(os.listdir(steps.folder)) != before | {_OBJECT}:
+        messages = self._run([program, *maps, *arguments], "compiler")
+        # nvcc would have put anything else beside the object.
+        if set(os.listdir(self._steps.folder)) != before | {OBJECT}:
             raise NotReplayable
-        data = read_file(os.path.join(steps.folder, _OBJECT))
-        self._is_portable = self._is_portable and os.fsencode(self._settings.job) not in data
-        return Result({_OBJECT: data}, b"".join(messages))
+        return messages
 
     def _maps_paths(self, compiler: str) -> bool:
         found = shutil.which(compiler, path=self._variables.get("PATH")) or compiler
         return os.path.realpath(found) in map(os.path.realpath, self._settings.maps_paths)
 
-    def _cached(self, command: list[str]) -> bytes:
-        """The key has the contents of the step's inputs, and not their names, which follow the architectures."""
+    def _words_of(self, command: list[str]) -> list[bytes]:
+        """With the contents of the step's inputs, and not their names, which follow the architectures."""
         outputs = self._outputs_of(command)
-        words = [self._toolchain, os.fsencode(os.path.basename(command[0]))]
+        words = [self.identity, os.fsencode(os.path.basename(command[0]))]
         for word in command[1:]:
             if word in outputs:
                 words.append(b"output")
@@ -87,24 +101,87 @@ class Replay:
                 words.append(digest_of(read_file(word)).encode())
             else:
                 words.append(os.fsencode(word))
+        return words
+
+    def _cached(self, command: list[str]) -> bytes:
+        outputs, words = self._outputs_of(command), self._words_of(command)
         # Debug data and LTO code can hold this job's folder in forms that a search for it does not find.
         is_opaque = "-g" in command or ("-olto" in command and "-generate-line-info" in command)
-        self._is_portable = self._is_portable and not is_opaque
+        self.is_portable = self.is_portable and not is_opaque
         anywhere, here = digest_of(*words), digest_of(*words, os.fsencode(" ".join([os.getcwd(), *command])))
         for key in (here,) if is_opaque else (anywhere, here):
             if found := self._store.get(key):
-                self._is_portable = self._is_portable and key == anywhere
+                self.is_portable = self.is_portable and key == anywhere
                 for place, data in found.files.items():
                     path = outputs[int(place)]
-                    _write(path, _with_marker(path, data, _OWN_NAME, path))
+                    write_file(path, _with_marker(path, data, _OWN_NAME, path))
                 return found.messages
-        messages = self._run(command)
+        messages = self._across_torches(command) if self._may_probe(command) else self._run(command)
+        # No later step reads it, and it can be a hundred megabytes.
+        if os.path.exists(plain_c := value_of(command, _PLAIN_C)):
+            os.unlink(plain_c)
         files = {str(place): self._finished(path) for place, path in enumerate(outputs) if os.path.exists(path)}
-        own_paths = (os.fsencode(self._settings.job), os.fsencode(self._steps.folder))
-        is_local = is_opaque or any(path in data for data in files.values() for path in own_paths)
-        self._is_portable = self._is_portable and not is_local
+        is_local = is_opaque or any(map(self._holds_own_path, files.values()))
+        self.is_portable = self.is_portable and not is_local
         self._store.put(here if is_local else anywhere, Result(files, messages))
         return messages
+
+    def _holds_own_path(self, data: bytes) -> bool:
+        return os.fsencode(self._settings.job) in data or os.fsencode(self._steps.folder) in data
+
+    def _may_probe(self, command: list[str]) -> bool:
+        is_known = os.path.basename(command[0]) == "cicc" and {_PTX, _STUB, _PLAIN_C} <= set(command)
+        is_known = is_known and not any(word.partition("=")[0].lstrip("-") in _BEYOND_A_PROBE for word in command)
+        return (
+            is_known
+            and self._settings.probes
+            and self._seen.inputs.is_plain
+            and bool(self._seen.files_of(Origin.TORCH))
+        )
+
+    def _across_torches(self, cicc: list[str]) -> bytes:
+        """Takes the PTX that another torch left, if a probe shows that it is of the same program."""
+        words = self._words_of(
+            [word for word in cicc if not word.endswith(".ii") and not _LANGUAGE_VERSION.fullmatch(word)]
+        )
+        # It has an entry once some torch has left PTX for these files of the project.
+        own_key = digest_of(b"probe", *words, ascii(sorted(self._seen.own_digests(self._settings).items())).encode())
+        ptx, stub, probe = value_of(cicc, _PTX), value_of(cicc, _STUB), None
+        was_left = bool(self._store.get(own_key))
+        if was_left and (probe := self._probe(cicc)) and (found := self._store.get(own_key + probe.program.digest)):
+            write_file(ptx, probe.program.in_particular(found.files["ptx"]))
+            write_file(stub, _with_marker(stub, probe.stub, _OWN_NAME, stub))
+            self._meter.facts["shares_kernels"] = True
+            return probe.messages
+        started = time.time()
+        messages = self._run(cicc)
+        front_end, whole = os.path.getmtime(value_of(cicc, _PLAIN_C)) - started, time.time() - started
+        if not was_left and front_end < max(_SECONDS_THAT_DO_NOT_MATTER, _MOST_IN_THE_FRONT_END * whole):
+            probe = self._probe(cicc)
+        if probe and without_counters(probe.stub) == without_counters(self._finished(stub)):
+            general = probe.program.in_general(self._finished(ptx))
+            if general and not self._holds_own_path(general):
+                self._store.put(own_key + probe.program.digest, Result({"ptx": general}, b""))
+                self._store.put(own_key, Result({}, b""))
+        return messages
+
+    def _probe(self, cicc: list[str]) -> _Probe | None:
+        """None if it fails, as it does with a cicc that lacks the option."""
+        aside = {
+            path: os.path.join(self._steps.folder, f"probe-{os.path.basename(path)}") for path in self._outputs_of(cicc)
+        }
+        ptx, stub, plain_c = (aside[value_of(cicc, option)] for option in (_PTX, _STUB, _PLAIN_C))
+        [source] = [word for word in cicc if word.endswith(".ii")]
+        try:
+            messages = self._run([*(aside.get(word, word) for word in cicc), PROBE_FLAG], "probing")
+            with self._meter.timing("probing"):
+                program = Program(self._finished(ptx), read_file(plain_c), read_file(source), has_lines=self._has_lines)
+            return _Probe(program, self._finished(stub), messages)
+        except StepFailed:
+            return None
+        finally:
+            for path in filter(os.path.exists, aside.values()):
+                os.unlink(path)
 
     def _outputs_of(self, command: list[str]) -> list[str]:
         options = [*_OUTPUT_OPTIONS, *(["--module_id_file_name"] if "--gen_module_id_file" in command else [])]
@@ -114,7 +191,7 @@ class Replay:
         """With -lineinfo, PTX names its sources by their whole paths, and cicc has no option to map them."""
         data = read_file(path)
         if path.endswith(".ptx") and b".file" in data:
-            _write(path, data := _SOURCE_NAME.sub(lambda line: line[1] + self._neutral_path(line[2]), data))
+            write_file(path, data := _SOURCE_NAME.sub(lambda line: line[1] + self._neutral_path(line[2]), data))
         return _with_marker(path, data, path, _OWN_NAME)
 
     def _neutral_path(self, path: bytes) -> bytes:
@@ -130,16 +207,8 @@ class Replay:
                 return os.fsencode(name + whole.removeprefix(folder))
         return os.fsencode(whole)
 
-    def _run(self, command: list[str]) -> bytes:
-        done = subprocess.run(
-            command, env=self._variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
-        )
-        if done.returncode < 0:
-            # As gcc words it, so that a kill for want of memory is recognised.
-            raise StepFailed(1, done.stdout + os.fsencode(f"nvcc error : Killed signal ended {command[0]}\n"))
-        if done.returncode:
-            raise StepFailed(done.returncode, done.stdout)
-        return done.stdout
+    def _run(self, command: list[str], what: str = "") -> bytes:
+        return self._meter.run(what or os.path.basename(command[0]), command, self._variables)
 
     @contextmanager
     def _own_folder(self) -> Iterator[None]:
@@ -177,17 +246,3 @@ def _with_marker(path: str, data: bytes, old: str, new: str) -> bytes:
     if not path.endswith(".stub.c"):
         return data
     return data.replace(os.fsencode(f' "{old}"\n'), os.fsencode(f' "{new}"\n'))
-
-
-def _write(path: str, data: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(data)
-
-
-def write_object(result: Result, output: str, dependencies: str, target: str, files: list[str]) -> None:
-    """And the list of the files that it depends on, if `dependencies` names a place for that."""
-    _write(output, result.files[_OBJECT])
-    if dependencies:
-        names = [re.sub(r"([ #])", r"\\\1", name).replace("$", "$$") for name in files]
-        _write(dependencies, os.fsencode(f"{target} : " + " \\\n    ".join(names) + "\n"))
-    sys.stderr.buffer.write(result.messages)

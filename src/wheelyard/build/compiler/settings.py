@@ -7,8 +7,11 @@ library, and of that only what is quick to import.
 import json
 from typing import NamedTuple
 
+HOST_HEADERS_LOG = "host-headers"
 INSIDE_LAUNCHER = "WHEELYARD_INSIDE_LAUNCHER"
 """Set for the compilers that the launcher starts, which may call a wrapper again."""
+NINJA_FAILED = "WHEELYARD_NINJA_FAILED"
+"""Names a file that appears once a compile has failed, for a ninja that starts more compilers than may run."""
 
 
 class LauncherSettings(NamedTuple):
@@ -26,6 +29,8 @@ class LauncherSettings(NamedTuple):
     """What stands for each of the builder's folders in objects and in keys, from the outermost inwards."""
     maps_paths: list[str]
     """The compilers that know `-ffile-prefix-map`."""
+    gnu: list[str]
+    """The compilers that are gcc."""
     nvcc: str
     nvcc_version: list[int]
     toolchain: str
@@ -34,6 +39,18 @@ class LauncherSettings(NamedTuple):
     """The folder that remembers what the preprocessor saw."""
     host_allowed: list[str] | None
     """The host's folders that a compile may read from. None if it may read from all."""
+    toolkits: list[str]
+    """The folder of the GPU toolkit, if it is not among the packages."""
+    queue: str
+    """The socket that hands out the run's jobs. Empty if there is none."""
+    probes: bool
+    """Whether the matrix has another torch that could share this one's device code."""
+    cpp_files: int
+    """How many the project has."""
+    share: list[str] | None
+    """The sources that this shard compiles. None if the build is whole."""
+    defers: str
+    """A pattern for the sources that a shard may leave to the others."""
 
     def save(self, path: str) -> None:
         with open(path, "w", encoding="ascii") as file:

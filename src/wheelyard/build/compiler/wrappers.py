@@ -1,5 +1,6 @@
 """Puts the launcher before a job's compilers."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -7,8 +8,7 @@ from pathlib import Path
 import wheelyard
 from wheelyard.build import cross
 from wheelyard.build.compiler.ccache import cache_variables
-from wheelyard.build.compiler.launcher import HOST_HEADERS_LOG
-from wheelyard.build.compiler.settings import LauncherSettings
+from wheelyard.build.compiler.settings import HOST_HEADERS_LOG, LauncherSettings
 from wheelyard.build.compiler.store import STAND_IN, STAND_IN_PATH
 from wheelyard.build.environment import Environment
 from wheelyard.build.job import Job
@@ -17,6 +17,7 @@ from wheelyard.errors import listing
 from wheelyard.files import cache_dir, cache_root, command_cache_root, write_script
 from wheelyard.linkage.host import prepend, split_path
 
+_NOT_BUILT = re.compile(r"(^|/)(third[_-]?party|3rdparty|external|vendor|cutlass|tests?|examples?|benchmarks?|docs)/")
 _OTHER_NAMES = {"CC": ("cc", "gcc"), "CXX": ("c++", "g++")}
 
 
@@ -69,7 +70,6 @@ def _write_settings(
     (folder / "keys").mkdir()
     (folder / "python").symlink_to(cross.python_include(job) if target else tools.python.include)
     (folder / "tree").symlink_to(job.source_copy)
-    versions = {name: version for name, version in tools.versions.items() if name != "python"}
     LauncherSettings(
         job=str(folder),
         tree=str(job.source_copy),
@@ -83,12 +83,19 @@ def _write_settings(
         compilers=commands,
         neutral_names={str(command_cache_root()): "/wheelyard", str(folder): "/wheelyard/job"},
         maps_paths=[command[0] for name, command in tools.compilers.items() if tools.traits[name].maps_paths],
+        gnu=[command[0] for name, command in tools.compilers.items() if tools.traits[name].is_gcc],
         nvcc=nvcc,
         nvcc_version=list(numbers(tools.toolkit.series)) if tools.toolkit else [],
-        toolchain=ascii([versions, [traits.assembler for traits in tools.traits.values()]]),
+        toolchain=tools.toolchain,
         ccache=str(tools.ccache or ""),
         records=str(cache_dir("headers")),
         host_allowed=_allowed_on_the_host(job) if tools.gcc else None,
+        toolkits=[str(tools.toolkit.home)] if tools.toolkit and tools.toolkit.home else [],
+        queue=job.run.job_server,
+        probes=bool(tools.ccache) and job.variant.name in job.run.probing,
+        cpp_files=sum(not _NOT_BUILT.search(name) for name in job.run.sources.with_suffix(".cc", ".cpp", ".cxx")),
+        share=job.share.sources if job.share else None,
+        defers=job.share.defers if job.share else "",
     ).save(str(folder / "launcher.json"))
 
 

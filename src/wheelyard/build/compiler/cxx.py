@@ -1,0 +1,117 @@
+"""Compiles a C++ source that includes torch from its preprocessed text, so that torch's part can be precompiled."""
+
+import os
+import re
+import tempfile
+from contextlib import suppress
+
+from wheelyard.build.compiler import arguments as command_line
+from wheelyard.build.compiler import text
+from wheelyard.build.compiler.call import Call
+from wheelyard.build.compiler.inputs import digest_of, read_file, write_file
+from wheelyard.build.compiler.inspection import Inspection
+from wheelyard.build.compiler.meter import Meter, StepFailed
+from wheelyard.build.compiler.origins import Origin
+from wheelyard.build.compiler.store import OBJECT, Result
+
+# Flags that mean the same for preprocessed text, and ask for nothing but the object.
+_UNDERSTOOD = re.compile(
+    r"-[IDUOBLlm].*|-W(?![pa],).*|-(?:isystem|iquote|idirafter|std=|-std=|-sysroot).*|-(?:c|w|pthread|pipe|pedantic|include)"
+    r"|-g[012]?|-f(?!profile|test-cov|stack-usage|dump|opt-info|callgraph|save-|plugin|module|pch|directives"
+    r"|input-charset|record-gcc|compare-debug|syntax-only|time-|lto|preprocessed|diagnostics-format).*|[^-].*"
+)
+_FOR_THE_PREPROCESSOR = ("-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include")
+# A precompiled header costs about three compiles of its text, and saves each later file most of one.
+_FEWEST_LATER_FILES = 4
+_SMALLEST_HEADER = 1 << 20
+
+
+class TorchCxx:
+    identity = b"text"
+    is_portable = True
+
+    def __init__(self, call: Call, seen: Inspection, meter: Meter) -> None:
+        self._call, self._seen, self._meter = call, seen, meter
+        self._source = seen.preprocessed.plan.source
+        flags = command_line.without_options(command_line.without_outputs(call.arguments), _FOR_THE_PREPROCESSOR)
+        self._flags = [word for word in flags if word != self._source and not word.startswith(_FOR_THE_PREPROCESSOR)]
+        self._folder = os.path.join(call.settings.job, "precompiled")
+        os.makedirs(os.path.join(self._folder, "started"), exist_ok=True)
+        write_file(os.path.join(self._folder, "started", digest_of(os.fsencode(self._source))), b"")
+
+    @classmethod
+    def for_call(cls, call: Call, seen: Inspection, meter: Meter) -> "TorchCxx | None":
+        """None unless gcc is asked for a C++ object, with flags that are all understood."""
+        words = command_line.without_options(call.arguments, ("-o", "-MF", "-MT"))
+        is_understood = all(word in ("-MD", "-MMD") or _UNDERSTOOD.fullmatch(word) for word in words)
+        is_cxx = seen.preprocessed.plan.source.endswith((".cc", ".cpp", ".cxx"))
+        if call.program in call.settings.gnu and is_cxx and is_understood and "-o" in call.arguments:
+            return cls(call, seen, meter)
+        return None
+
+    def compile(self, texts: list[bytes]) -> Result:
+        [whole] = texts
+        with self._meter.job():
+            if shortened := self._with_precompiled_header(whole):
+                with suppress(StepFailed):
+                    return self._run(shortened, "-fpch-preprocess")
+            return self._run(whole)
+
+    def _run(self, unit: bytes, *more: str) -> Result:
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            source, output = os.path.join(folder, "unit.ii"), os.path.join(folder, OBJECT)
+            write_file(source, unit)
+            command = [self._call.program, *self._flags, *more, source, "-o", output]
+            messages = self._meter.run("compiler", command, self._call.variables)
+            return Result({OBJECT: read_file(output)}, messages)
+
+    def _with_precompiled_header(self, whole: bytes) -> bytes:
+        """Empty if there is none yet, and making one would not pay."""
+        # Debug data is ordered differently after a precompiled header.
+        if not self._call.settings.ccache or any(word.startswith("-g") and word != "-g0" for word in self._flags):
+            return b""
+        pieces = text.read_unit(whole).pieces
+        count = self._length_of_header(pieces)
+        if not count:
+            return b""
+        header = text.joined("torch", pieces[:count])
+        path = os.path.join(self._folder, digest_of(header, os.fsencode("\0".join([self._call.program, *self._flags]))))
+        if not os.path.exists(f"{path}.gch") and not (self._pays(path) and self._precompile(header, path)):
+            return b""
+        self._meter.facts["is_precompiled"] = True
+        start = text.first_line(self._source) + b'#pragma GCC pch_preprocess "%s.gch"\n' % os.fsencode(path)
+        return start + text.joined(self._source, pieces[count:])
+
+    def _length_of_header(self, pieces: list[text.Piece]) -> int:
+        """The pieces before the project's own code, as far as torch's last."""
+        origins, length = self._seen.preprocessed.origins, 0
+        for number, piece in enumerate(pieces, 1):
+            origin = origins.of(piece.file)
+            if origin is Origin.PROJECT:
+                break
+            if origin is Origin.TORCH:
+                length = number
+        return length if sum(len(piece.text) for piece in pieces[:length]) >= _SMALLEST_HEADER else 0
+
+    def _pays(self, path: str) -> bool:
+        """True for one file only: the second to need this header, if enough are still to come."""
+        later = self._call.settings.cpp_files - len(os.listdir(os.path.join(self._folder, "started")))
+        return not _is_first(f"{path}.seen") and later >= _FEWEST_LATER_FILES and _is_first(f"{path}.begun")
+
+    def _precompile(self, header: bytes, path: str) -> bool:
+        write_file(f"{path}.h", header)
+        command = [self._call.program, *self._flags, "-fpreprocessed", "-x", "c++-header", f"{path}.h"]
+        try:
+            self._meter.run("precompiling", [*command, "-o", f"{path}.new"], self._call.variables)
+        except StepFailed:
+            return False
+        os.rename(f"{path}.new", f"{path}.gch")
+        return True
+
+
+def _is_first(path: str) -> bool:
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        return False
+    return True

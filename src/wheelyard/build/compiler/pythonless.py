@@ -1,0 +1,131 @@
+"""Leaves Python's headers out of a source that uses nothing of them. docs/reuse.md says why that is safe."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from wheelyard.build.compiler.origins import Origin, Origins
+from wheelyard.build.compiler.text import Piece, Unit
+
+_LITERAL = re.compile(rb"""R"([^\s()\\"]{0,16})\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'""", re.S)
+_NAMES_PYTHON = re.compile(rb"\b(?:_?Py[A-Z_]|THP[A-Z]|pybind11\b|py\s*::)")
+_ACTS_UNCALLED = re.compile(rb"(?:__attribute__\s*\(\(|gnu::)[\w\s,]*?\b_*(?:constructor|destructor|used|global)_*\b")
+_HARMLESS_PRAGMA = re.compile(rb"^\s*#pragma (?:(?:GCC|clang) diagnostic|nv_diag|diag_|once|unroll).*", re.M)
+_OPENS_SCOPE = re.compile(rb'(?:inline )?namespace\b ?(\w*)|extern ""$')
+_DECORATION = re.compile(
+    rb"\[\[.*?\]\]|\b(?:__attribute__|alignas|decltype|noexcept|throw|__asm__) ?\(\)|__extension__"
+)
+_DEFINES_NOTHING = re.compile(
+    rb"(?:typedef|using(?! namespace)|static_assert|namespace|template(?! ?< ?>)|extern template)\b.*|;"
+    rb"|(?:struct|class|union|enum)\b[^=]*\{\} ?;|(?:enum )?(?:struct|class|union|enum) \w+(?: ?: ?[\w:]+)? ?;"
+    # Declarations of variables and of functions.
+    rb"|extern [^={]*;|[^={]*\(\)[^={]*(?:= ?delete ?)?;"
+    rb'|(?:extern "" )?(?:static|inline|constexpr) [^={]*\(\)[^={]*\{\}'
+    rb"|(?:static |inline )*const(?:expr)? [\w: ]+= ?-?\d\w*;"
+)
+_DECLARED_NAME = re.compile(rb"(\w+) ?\(\)|\b(?:struct|class|union|enum) (\w+) ?(?:final ?)?[:{]|^using (?:[\w:]*::)?(\w+)")
+_TYPE_WORDS = {b"void", b"int", b"char", b"long", b"double", b"class", b"sizeof"}
+_GAP = b"\0"
+
+
+class _Declaration(NamedTuple):
+    namespace: bytes
+    """The outermost. Empty at the top."""
+    outline: bytes
+    """Its text, with nothing between its brackets."""
+
+
+class _NotUnderstood(Exception):
+    pass
+
+
+def without_python(unit: Unit, origins: Origins) -> list[Piece]:
+    """No pieces if leaving those headers out could change the program and yet compile."""
+    dropped = _files_that_need_python(unit, origins)
+    kept = [piece for piece in unit.pieces if piece.file not in dropped]
+    own = _LITERAL.sub(b'""', b"\n".join(piece.text for piece in kept if _is_users(piece, origins)))
+    if _NAMES_PYTHON.search(own):
+        return []
+    code = b"\n".join(piece.text if piece.file in dropped else _GAP for piece in unit.pieces)
+    try:
+        names = _names_declared(_HARMLESS_PRAGMA.sub(b"", _LITERAL.sub(b'""', code)))
+    except _NotUnderstood:
+        return []
+    return kept if names.isdisjoint(re.findall(rb"\w+", own)) else []
+
+
+def _is_users(piece: Piece, origins: Origins) -> bool:
+    origin = origins.of(piece.file)
+    return origin is Origin.PROJECT or (origin is Origin.OTHER and not piece.is_system)
+
+
+def _files_that_need_python(unit: Unit, origins: Origins) -> set[str]:
+    """Python's and pybind11's headers, and those of torch's that include one, directly or not."""
+    found = {file for file in unit.files if origins.of(file) in (Origin.PYTHON, Origin.PYBIND11)}
+    candidates = {file for file in unit.includes if origins.of(file) is Origin.TORCH}
+    # Python has headers with common names, like `object.h`.
+    names = {"Python.h", "frameobject.h", "structseq.h"}
+    new = {file for file in found if origins.of(file) is Origin.PYBIND11}
+    while True:
+        names |= {
+            file[at + 1 :] for file in new for at, letter in enumerate(file) if letter == "/" and "/" in file[at + 1 :]
+        }
+        new = {file for file in candidates - found if not names.isdisjoint(unit.includes[file])}
+        if not new:
+            return found
+        found |= new
+
+
+def _names_declared(code: bytes) -> set[bytes]:
+    """Those that could win over another declaration. Raises if the code does anything without being called."""
+    if b"#" in code or _ACTS_UNCALLED.search(code):
+        raise _NotUnderstood
+    names: set[bytes] = set()
+    for namespace, outline in _declarations(code):
+        # Nothing in there can be reached without naming it.
+        if namespace == b"pybind11":
+            continue
+        if b"operator" in outline or not _DEFINES_NOTHING.fullmatch(outline):
+            raise _NotUnderstood
+        if re.match(rb"template.*\b(?:struct|class) [\w:]+ ?<", outline):
+            raise _NotUnderstood
+        if not outline.startswith(b"typedef"):
+            names.update(*_DECLARED_NAME.findall(outline))
+    return names - _TYPE_WORDS
+
+
+def _declarations(code: bytes) -> Iterator[_Declaration]:
+    scopes: list[bytes] = []
+    depth, outline = 0, b""
+    for token in re.split(rb"([{}();\0])", code):
+        if token == _GAP:
+            # A header that stays was included in the middle of something that goes.
+            if depth or outline.strip() or any(scopes):
+                raise _NotUnderstood
+        elif depth and token not in (b"{", b"(", b"}", b")"):
+            continue
+        elif token == b"{" and not depth and (opened := _OPENS_SCOPE.match(_tidy(outline))):
+            scopes.append(opened[1] or b"")
+            outline = b""
+        elif token == b"}" and not depth and scopes:
+            scopes.pop()
+        elif token in (b"{", b"("):
+            outline += b"" if depth else token
+            depth += 1
+        else:
+            depth -= token in (b"}", b")")
+            outline += b"" if depth else token
+            if not depth and (token == b";" or (token == b"}" and _is_function(_tidy(outline)))):
+                yield _Declaration(next(filter(None, scopes), b""), _tidy(outline))
+                outline = b""
+    if depth or scopes or outline.strip():
+        raise _NotUnderstood
+
+
+def _is_function(outline: bytes) -> bool:
+    """A class or a variable goes on to a semicolon."""
+    return b"()" in outline and not outline.startswith((b"typedef", b"struct", b"class"))
+
+
+def _tidy(outline: bytes) -> bytes:
+    return b" ".join(_DECORATION.sub(b"", b" ".join(outline.split())).split())
