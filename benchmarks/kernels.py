@@ -59,7 +59,9 @@ class Matrix:
 
     def config(self) -> str:
         config = f"python = {list(self.pythons)}\ntorch = {list(self.torches)}\n"
-        return config + (f'accelerators = "cu130"\ngpu-archs = {list(self.archs)}\n' if self.archs else 'accelerators = "cpu"\n')
+        return config + (
+            f'accelerators = "cu130"\ngpu-archs = {list(self.archs)}\n' if self.archs else 'accelerators = "cpu"\n'
+        )
 
 
 class Comparison:
@@ -120,7 +122,11 @@ class Comparison:
 def environment_script(python: str, torch: str, matrix: Matrix) -> str:
     """torch does not look for the headers in NVIDIA's packages."""
     interpreter = fetch_python(Python(int(python[2:])), Platform.running().machine, SILENT)
-    links = "" if matrix.archs else " ".join(f"-f {shlex.quote(link)}" for link in os.environ.get("PIP_FIND_LINKS", "").split())
+    links = (
+        ""
+        if matrix.archs
+        else " ".join(f"-f {shlex.quote(link)}" for link in os.environ.get("PIP_FIND_LINKS", "").split())
+    )
     return f"""
     uv venv --quiet --clear --python {shlex.quote(str(interpreter))} env
     uv pip install --quiet --python env {links} setuptools ninja torch=={torch}{"" if matrix.archs else "+cpu"}
@@ -154,7 +160,11 @@ def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
     project = folder / "project"
     for name in ("csrc/flash_attn", "csrc/cutlass/include"):
         shutil.copytree(sources / name, project / name)
-    for name, text in {"pyproject.toml": BUILD_SYSTEM, "setup.py": FLASH_SETUP % (KERNELS,), "binding.cpp": BINDING}.items():
+    for name, text in {
+        "pyproject.toml": BUILD_SYSTEM,
+        "setup.py": FLASH_SETUP % (KERNELS,),
+        "binding.cpp": BINDING,
+    }.items():
         (project / name).write_text(text)
     matrix, comparison = Matrix(PYTHONS, ("2.12.1", "2.13.0", "2.14.1"), ("8.0", "9.0")), Comparison(project, folder)
     comparison.warm_up(matrix)

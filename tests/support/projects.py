@@ -50,9 +50,10 @@ setup(ext_modules=[Extension("demo._native", ["native.c"], {extension})])
 
 def stand_in_torch(folder: Path, version: str, label: str, *, labelled=True) -> Path:
     """A wheel laid out like torch's, with one function in each library."""
+    cuda = f"{label[2:4]}.{label[4:]}" if label.startswith("cu") else None
     files = {
         "torch/__init__.py": b"from torch.version import __version__\n",
-        "torch/version.py": f"__version__ = '{version}+{label}'\ncuda = {'13.0' if label == 'cu130' else None!r}\n".encode(),
+        "torch/version.py": f"__version__ = '{version}+{label}'\ncuda = {cuda!r}\n".encode(),
         **{f"torch/lib/{name}": stub(folder / "stubs", name) for name in ("libtorch_cpu.so", "libc10.so")},
     }
     full = f"{version}+{label}" if labelled else version

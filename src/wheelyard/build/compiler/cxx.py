@@ -83,15 +83,16 @@ class TorchCxx:
         return start + text.joined(self._source, pieces[count:])
 
     def _length_of_header(self, pieces: list[text.Piece]) -> int:
-        """The pieces before the project's own code, as far as torch's last."""
-        origins, length = self._seen.preprocessed.origins, 0
+        """The pieces as far as the end of the first large stretch of torch's headers. 0 if the source begins before."""
+        origins, length, size, size_then = self._seen.preprocessed.origins, 0, 0, 0
         for number, piece in enumerate(pieces, 1):
             origin = origins.of(piece.file)
-            if origin is Origin.PROJECT:
+            if piece.file == self._source or (origin is Origin.PROJECT and size_then >= _SMALLEST_HEADER):
                 break
+            size += len(piece.text)
             if origin is Origin.TORCH:
-                length = number
-        return length if sum(len(piece.text) for piece in pieces[:length]) >= _SMALLEST_HEADER else 0
+                length, size_then = number, size
+        return length if size_then >= _SMALLEST_HEADER else 0
 
     def _pays(self, path: str) -> bool:
         """True for one file only: the second to need this header, if enough are still to come."""

@@ -9,6 +9,8 @@ from wheelyard.build.compiler.text import Piece, Unit
 
 _LITERAL = re.compile(rb"""R"([^\s()\\"]{0,16})\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'""", re.S)
 _NAMES_PYTHON = re.compile(rb"\b(?:_?Py[A-Z_]|THP[A-Z]|pybind11\b|py\s*::)")
+_USUAL_ALIAS = re.compile(rb"\bnamespace\s+py\s*=\s*(?:::)?pybind11\s*;")
+_FOR_THE_ALIAS = Piece("<built-in>", 1, True, b"namespace pybind11 {}")
 _ACTS_UNCALLED = re.compile(rb"(?:__attribute__\s*\(\(|gnu::)[\w\s,]*?\b_*(?:constructor|destructor|used|global)_*\b")
 _HARMLESS_PRAGMA = re.compile(rb"^\s*#pragma (?:(?:GCC|clang) diagnostic|nv_diag|diag_|once|unroll).*", re.M)
 _OPENS_SCOPE = re.compile(rb'(?:inline )?namespace\b ?(\w*)|extern ""$')
@@ -23,7 +25,9 @@ _DEFINES_NOTHING = re.compile(
     rb'|(?:extern "" )?(?:static|inline|constexpr) [^={]*\(\)[^={]*\{\}'
     rb"|(?:static |inline )*const(?:expr)? [\w: ]+= ?-?\d\w*;"
 )
-_DECLARED_NAME = re.compile(rb"(\w+) ?\(\)|\b(?:struct|class|union|enum) (\w+) ?(?:final ?)?[:{]|^using (?:[\w:]*::)?(\w+)")
+_DECLARED_NAME = re.compile(
+    rb"(\w+) ?\(\)|\b(?:struct|class|union|enum) (\w+) ?(?:final ?)?[:{]|^using (?:[\w:]*::)?(\w+)"
+)
 _TYPE_WORDS = {b"void", b"int", b"char", b"long", b"double", b"class", b"sizeof"}
 _GAP = b"\0"
 
@@ -44,14 +48,14 @@ def without_python(unit: Unit, origins: Origins) -> list[Piece]:
     dropped = _files_that_need_python(unit, origins)
     kept = [piece for piece in unit.pieces if piece.file not in dropped]
     own = _LITERAL.sub(b'""', b"\n".join(piece.text for piece in kept if _is_users(piece, origins)))
-    if _NAMES_PYTHON.search(own):
+    if _NAMES_PYTHON.search(_USUAL_ALIAS.sub(b"", own)):
         return []
     code = b"\n".join(piece.text if piece.file in dropped else _GAP for piece in unit.pieces)
     try:
         names = _names_declared(_HARMLESS_PRAGMA.sub(b"", _LITERAL.sub(b'""', code)))
     except _NotUnderstood:
         return []
-    return kept if names.isdisjoint(re.findall(rb"\w+", own)) else []
+    return [_FOR_THE_ALIAS, *kept] if names.isdisjoint(re.findall(rb"\w+", own)) else []
 
 
 def _is_users(piece: Piece, origins: Origins) -> bool:

@@ -1,0 +1,124 @@
+"""A source that reaches Python.h only through torch is compiled without it. The judge is gcc on the whole source."""
+
+import subprocess
+import sysconfig
+
+import pytest
+
+from support.binaries import MACHINE
+from support.compiles import TorchProject
+from support.projects import write
+
+HEADERS = {
+    "torch-headers/torch/all.h": "#pragma once\nnamespace torch { inline int pick(double) { return 1; } }",
+    "torch-headers/torch/python.h": "#pragma once\n#include <pybind11/pybind11.h>\n"
+    "namespace torch { inline int size(PyObject *) { return 0; } inline int version() { return PY_MINOR_VERSION; } }",
+    "torch-headers/pybind11/pybind11.h": "#pragma once\n#include <Python.h>\nnamespace pybind11 { struct none {}; }",
+    "torch-headers/torch/extension.h": "#include <torch/all.h>\n#include <torch/python.h>",
+}
+SOURCE = "#include <torch/extension.h>\nnamespace py = pybind11;\nint salt = %d;\n%s\nint main() { return %s; }"
+ANOTHER_PYTHON = "typedef struct { int a; } PyNew;\nstatic inline int PyNew_Get(PyNew *it) { return it->a; }\n"
+
+# What Python.h is given, what the source declares, and what its main returns.
+CASES = {
+    "a macro": ("#define ANSWER 7", "", "ANSWER"),
+    "a test of a macro": ("#define NEW", "#ifdef NEW\nint n = 7;\n#else\nint n = 1;\n#endif", "n"),
+    "a function": ("static inline int plain(void) { return 7; }", "", "plain()"),
+    "a type": ("typedef struct { char a[7]; } wide;", "", "sizeof(wide)"),
+    "a better overload": ("namespace torch { inline int pick(int) { return 7; } }", "", "torch::pick(1)"),
+    "an operator": (
+        "struct A; template <class T> int operator+(T &&, int) { return 7; }",
+        "struct B { operator int() const { return 1; } } b;",
+        "b + 1",
+    ),
+    "a specialisation": (
+        "#include <functional>\nenum Key : int; template <> struct std::less<int *> { enum { n = 7 }; char c[7]; };",
+        "",
+        "sizeof(std::less<int *>)",
+    ),
+    "an initializer": ('#include <stdlib.h>\nstatic int set = setenv("SET", "1", 1);', "", 'getenv("SET") ? 7 : 1'),
+    "a constructor": (
+        '#include <stdlib.h>\n__attribute__((constructor)) static void set(void) { setenv("SET", "1", 1); }',
+        "",
+        'getenv("SET") ? 7 : 1',
+    ),
+    "a pragma": ("#pragma pack(1)", "struct S { char c; short s; int i; };", "sizeof(S)"),
+    "a directive": (
+        "namespace more { using ::abs; } using namespace torch;",
+        "int pick(...) { return 0; }",
+        "pick(1.0) * 7",
+    ),
+}
+
+
+@pytest.fixture
+def project(cli, tmp_path, monkeypatch):
+    return TorchProject(cli, tmp_path, monkeypatch)
+
+
+def make(project, more_python="", declared="", returned="0", source="a.cpp", **options):
+    files = HEADERS | {source: SOURCE % (project.salt, declared, returned), "more-python.h": more_python}
+    return project.make({"a": [source]}, files, **options)
+
+
+def test_another_python_is_a_hit(project):
+    first, second = make(project), make(project, ANOTHER_PYTHON)
+    assert [made.compiles[0].outcome for made in (first, second)] == ["miss", "hit"]
+    assert second.objects == make(project, ANOTHER_PYTHON, cache=False).objects
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(MACHINE != "x86_64", reason="the toolchains are x86-64's")
+@pytest.mark.parametrize("cuda", ["cu126", "cu130"])
+def test_another_python_is_a_hit_for_a_kernel(cli, tmp_path, monkeypatch, cuda):
+    project = TorchProject(cli, tmp_path, monkeypatch, cuda)
+    options = {"declared": "__global__ void kernel(int *p) { *p = ANSWER; }", "source": "a.cu"}
+    made = [
+        make(project, f"{more}#define ANSWER {n}", **options) for more, n in (("", 1), (ANOTHER_PYTHON, 1), ("", 2))
+    ]
+    assert [one.compiles[0].outcome for one in made] == ["miss", "hit", "miss"]
+    assert made[1].objects == make(project, f"{ANOTHER_PYTHON}#define ANSWER 1", cache=False, **options).objects
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_whatever_a_source_takes_from_pythons_headers_counts(project, tmp_path, case):
+    more_python, declared, returned = CASES[case]
+    (tmp_path / "a.o").write_bytes(make(project, more_python, declared, returned).objects["a"])
+    subprocess.run(["g++", "a.o", "-o", "ours"], check=True)
+    write(tmp_path, {"python/Python.h": f"#include_next <Python.h>\n{more_python}"})
+    folders = ["-Ip/torch-headers", "-Ipython", f"-I{sysconfig.get_path('include')}"]
+    subprocess.run(["g++", "-O2", *folders, "p/a.cpp", "-o", "theirs"], check=True)
+    assert subprocess.call(["./ours"]) == subprocess.call(["./theirs"]) == 7
+
+
+def test_a_source_that_uses_torchs_python_part_is_compiled_for_each_python(project):
+    outcomes = [make(project, more, returned="torch::version()").compiles[0] for more in ("", ANOTHER_PYTHON)]
+    assert [(one.outcome, one.uses_python) for one in outcomes] == [("miss", True)] * 2
+
+
+def test_lines_and_strings_survive(project, tmp_path):
+    declared = '#include <string.h>\nconst char *text = R"(\n#include "x"\n# 1 "y"\n)"; int line() { return __builtin_LINE(); }'
+    for code, expected in (
+        (declared, 22 + 8),
+        (
+            '#include <string.h>\n\n\n#include <torch/all.h>\nconst char *text = ""; int line() { return __builtin_LINE(); }',
+            8,
+        ),
+    ):
+        (tmp_path / "a.o").write_bytes(make(project, "", code, "strlen(text) + line()").objects["a"])
+        subprocess.run(["g++", "a.o", "-o", "ours"], check=True)
+        assert subprocess.call(["./ours"]) == expected
+
+
+def test_a_header_that_enough_files_share_is_precompiled(project):
+    """Its objects are those of a build with no cache, and a file that sets the header up otherwise does without."""
+    functions = "".join(
+        f"template <class T> T function{n}(T a) {{ return a * FACTOR + {n}; }}\n" for n in range(20_000)
+    )
+    header = f"#include <string>\n#ifndef FACTOR\n#define FACTOR 1\n#endif\n{functions}"
+    body = "#include <torch/all.h>\nstd::string f%d(int a) { return std::to_string(function7(a) + %d); }"
+    sources = {f"s{n}.cpp": "#define FACTOR 2\n" * (n == 3) + body % (n, project.salt) for n in range(7)}
+    given = {name: [name] for name in sources}, sources | {"torch-headers/torch/all.h": header}
+    made = project.make(*given)
+    assert [one.is_precompiled for one in made.compiles] == [False, True, True, False, True, True, True]
+    assert made.objects == project.make(*given, cache=False).objects
