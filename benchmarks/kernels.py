@@ -1,8 +1,9 @@
 """Real projects built cold by `wheelyard build`, beside a loop of `uv build`, and that loop under sccache.
 
-Usage: python benchmarks/kernels.py flash-attention|pytorch_scatter|pytorch3d SOURCES [--ours]
+Usage: python benchmarks/kernels.py flash-attention|one-variant|pytorch_scatter|pytorch3d SOURCES [--ours]
 
-SOURCES is a checkout or an unpacked source archive of that project; it is copied, and not changed. All sides have
+SOURCES is a checkout or an unpacked source archive of that project (flash-attention for one-variant);
+it is copied, and not changed. All sides have
 their downloads already, use the same interpreters and this machine's g++ and CUDA 13.0, and may use every core.
 With --ours, the peers and the build with no cache are left out.
 """
@@ -14,7 +15,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import time
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,7 +36,8 @@ import os
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 flags = ["-O3", "--expt-relaxed-constexpr", "--expt-extended-lambda", "--use_fast_math"]
-flags += [f"-U__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")]
+for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS"):
+    flags.append(f"-U__CUDA_NO_{name}__")
 folders = [os.path.abspath(f"csrc/{name}") for name in ("flash_attn", "flash_attn/src", "cutlass/include")]
 sources = ["binding.cpp", *(f"csrc/flash_attn/src/{name}" for name in %r)]
 extension = CUDAExtension("kernels", sources, include_dirs=folders, extra_compile_args={"cxx": ["-O3"], "nvcc": flags})
@@ -90,7 +91,7 @@ class Comparison:
                 lines += [
                     environment_script(python, torch, matrix),
                     f"rm -rf copy; cp -r {shlex.quote(str(self.project))} copy",
-                    "PATH=$PWD/env/bin:$PATH uv build --quiet --wheel --no-build-isolation --python env --out-dir loop copy",
+                    "PATH=$PWD/env/bin:$PATH uv build -q --wheel --no-build-isolation -p env/bin/python -o loop copy",
                 ]
         return race({"loop": ["env", "-C", self.folder, "sh", "-ec", "\n".join(lines)]}, 1)["loop"]
 
@@ -150,13 +151,7 @@ def show(wheels: list[dict]) -> None:
         print(f"  {wheel['variant']:40}{wheel['seconds']:7.1f} s  {wheel['compile_seconds']}", flush=True)
 
 
-def kernel_seconds(wheel: dict) -> float:
-    """What the .cu files cost, from the history that the build left."""
-    [history] = [json.loads(file.read_text()) for file in cache_dir("history").iterdir()]
-    return sum(sum(entries[-1]["seconds"].values()) for name, entries in history.items() if name.endswith(".cu"))
-
-
-def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
+def few_kernels(sources: Path, folder: Path) -> Path:
     project = folder / "project"
     for name in ("csrc/flash_attn", "csrc/cutlass/include"):
         shutil.copytree(sources / name, project / name)
@@ -166,6 +161,11 @@ def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
         "binding.cpp": BINDING,
     }.items():
         (project / name).write_text(text)
+    return project
+
+
+def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
+    project = few_kernels(sources, folder)
     matrix, comparison = Matrix(PYTHONS, ("2.12.1", "2.13.0", "2.14.1"), ("8.0", "9.0")), Comparison(project, folder)
     comparison.warm_up(matrix)
     timing, wheels = comparison.ours(matrix, "wheelyard")
@@ -184,12 +184,64 @@ def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
     print(f"  the third torch's compiles: {ours:.0f} s, {ours / whole:.0%} of those with no cache")
 
 
+def pytorch_scatter(sources: Path, folder: Path, with_peers: bool) -> None:
+    project = shutil.copytree(sources, folder / "project", ignore=shutil.ignore_patterns(".git"))
+    matrix, comparison = Matrix(PYTHONS, ("2.14.1",), ("8.0", "8.6", "9.0")), Comparison(project, folder)
+    comparison.warm_up(matrix)
+    timing, wheels = comparison.ours(matrix, "wheelyard")
+    show(wheels)
+    first, second = (
+        sum(seconds for source, seconds in wheel["source_seconds"].items() if source.endswith(".cu"))
+        for wheel in wheels[:2]
+    )
+    print(f"  wheelyard: {timing.seconds:.1f} s")
+    print(f"  .cu files: {first:.0f} s, then {second:.0f} s for the second Python, {second / first:.0%}", flush=True)
+    if with_peers:
+        report("pytorch_scatter, 3 variants", {"wheelyard": timing, "loop": comparison.loop(matrix)}, "loop")
+        comparison.require_same_bytes(matrix, wheels)
+
+
+def pytorch3d(sources: Path, folder: Path, with_peers: bool) -> None:
+    project = shutil.copytree(sources, folder / "project", ignore=shutil.ignore_patterns(".git"))
+    matrix, comparison = Matrix(PYTHONS[:1], ("2.13.0",)), Comparison(project, folder)
+    comparison.warm_up(matrix)
+    timing, wheels = comparison.ours(matrix, "wheelyard")
+    show(wheels)
+    if with_peers:
+        report("pytorch3d, one CPU variant", {"wheelyard": timing, "uv build": comparison.loop(matrix)}, "uv build")
+        comparison.require_same_bytes(matrix, wheels)
+
+
+def one_variant(sources: Path, folder: Path, with_peers: bool) -> None:
+    """Of flash-attention, and then with one more architecture."""
+    matrix, comparison = (
+        Matrix(PYTHONS[:1], ("2.14.1",), ("8.0", "9.0")),
+        Comparison(few_kernels(sources, folder), folder),
+    )
+    comparison.warm_up(matrix)
+    timing, wheels = comparison.ours(matrix, "wheelyard")
+    timings = {"wheelyard": timing}
+    timings["one more architecture"], more = comparison.ours(replace(matrix, archs=("8.0", "8.9", "9.0")), "more")
+    show([*wheels, *more])
+    if with_peers:
+        report("flash-attention, one variant", timings | {"uv build": comparison.loop(matrix)}, "uv build")
+        comparison.require_same_bytes(matrix, wheels)
+
+
+COMPARISONS = {
+    "flash-attention": flash_attention,
+    "one-variant": one_variant,
+    "pytorch_scatter": pytorch_scatter,
+    "pytorch3d": pytorch3d,
+}
+
+
 def main(name: str, sources: str, *flags: str) -> None:
     # A cache of its own, because the comparison empties parts of it.
     os.environ["WHEELYARD_CACHE_DIR"] = str(cache_dir("benchmarks", "build-cache"))
     os.environ["UV_CACHE_DIR"] = str(cache_dir("uv"))
     with workspace() as folder:
-        {"flash-attention": flash_attention}[name](Path(sources), folder, "--ours" not in flags)
+        COMPARISONS[name](Path(sources), folder, "--ours" not in flags)
 
 
 if __name__ == "__main__":

@@ -43,12 +43,21 @@ int host(Pair *p) { hidden<<<1, 1>>>(p); return %(own_host)s; }
 FIRST = {
     **dict.fromkeys(("host", "likely", "restrict"), ""),
     **dict.fromkeys(("constant", "table", "template", "pragma", "assembly", "device", "own_host", "flag"), "2"),
-    **{"alignment": "4", "inlining": "inline", "assumption": "-9", "bounds": "128", "option": "-DNOTHING"},
+    "alignment": "4",
+    "inlining": "inline",
+    "assumption": "-9",
+    "bounds": "128",
+    "option": "-DNOTHING",
 }
 EDITS = {
     **dict.fromkeys(("constant", "table", "template", "pragma", "assembly", "device", "own_host", "flag"), "4"),
-    **{"alignment": "8", "inlining": "__noinline__", "assumption": "0", "bounds": "64", "option": "--use_fast_math"},
-    **{"likely": "[[unlikely]]", "restrict": "__restrict__"},
+    "alignment": "8",
+    "inlining": "__noinline__",
+    "assumption": "0",
+    "bounds": "64",
+    "option": "--use_fast_math",
+    "likely": "[[unlikely]]",
+    "restrict": "__restrict__",
 }
 MORE_HOST_CODE = (
     "#include <string>\ninline std::string name(int n) { static int calls; return std::to_string(n + ++calls); }"

@@ -1,5 +1,7 @@
+import shutil
 import subprocess
 import sys
+import time
 import uuid
 
 import pytest
@@ -102,3 +104,23 @@ def test_a_file_that_an_option_names_counts(build, tmp_path):
     prelude = f'__asm__(".data\\n v: .byte V\\n .text"); extern char v __attribute__((visibility("hidden"))); // {uuid.uuid4()}'
     project = make_project(tmp_path / "p", prelude=prelude, answer="v", extension="extra_compile_args=['-Wa,@as.rsp']")
     assert [build(write(project, {"as.rsp": f"--defsym V={value}"})) for value in (1, 2)] == [1, 2]
+
+
+def test_the_closing_table_says_why_each_file_missed(cli, tmp_path, kept):
+    project = make_project(tmp_path / "p", prelude=f'#include "own.h"\nchar *unique = "{tmp_path}{time.time()}";')
+
+    def reasons(files, *flags):
+        [built] = cli("build", write(project, files), "--json", *flags).ok().json["wheels"]
+        assert built["step_seconds"].keys() == {"preparing", "building", "repairing", "checking"}
+        return built["miss_reasons"]
+
+    assert reasons({"own.h": "int a;"}) == {"native.c": "first compile"}
+    assert reasons({}) == {}
+    assert reasons({"own.h": "int b;"}) == {"native.c": "own.h changed"}
+    assert reasons({"native.c": (project / "native.c").read_text() + "int c;"}) == {"native.c": "it was edited"}
+    write(tmp_path, {"c.toml": 'env.CFLAGS = "-O1"'})
+    assert reasons({}, "--config", "c.toml") == {"native.c": "other flags"}
+    shutil.rmtree(kept / "cache/ccache")
+    assert "left the cache" in reasons({})["native.c"]
+    said = cli("build", write(project, {"own.h": '__asm__(".incbin \\"own.h\\"");'})).ok().out
+    assert "where the time went" in said and "compiler" in said and ".incbin" in said

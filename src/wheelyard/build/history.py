@@ -64,13 +64,20 @@ def read_journal(folder: Path) -> list[Compile]:
     return msgspec.json.Decoder(Compile).decode_lines(journal.read_bytes()) if journal.is_file() else []
 
 
-def seconds_by_tool(compiles: Iterable[Compile]) -> dict[str, float]:
+def seconds_by_tool(compiles: list[Compile]) -> dict[str, float]:
+    return _totals(item for one in compiles for item in one.seconds.items())
+
+
+def seconds_by_source(compiles: list[Compile]) -> dict[str, float]:
+    return _totals((one.source, sum(one.seconds.values())) for one in compiles)
+
+
+def _totals(timings: Iterable[tuple[str, float]]) -> dict[str, float]:
     """The largest first."""
     totals: dict[str, float] = {}
-    for one in compiles:
-        for tool, seconds in one.seconds.items():
-            totals[tool] = totals.get(tool, 0) + seconds
-    return {tool: round(totals[tool], 1) for tool in sorted(totals, key=lambda tool: -totals[tool])}
+    for name, seconds in timings:
+        totals[name] = totals.get(name, 0) + seconds
+    return {name: round(totals[name], 1) for name in sorted(totals, key=lambda name: -totals[name])}
 
 
 class History:

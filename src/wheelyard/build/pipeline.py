@@ -10,7 +10,7 @@ import msgspec
 
 from wheelyard.build.compile import Workshop
 from wheelyard.build.finish import finish, plan_for, vendor_for
-from wheelyard.build.history import CacheStats, read_journal, seconds_by_tool
+from wheelyard.build.history import CacheStats, read_journal, seconds_by_source, seconds_by_tool
 from wheelyard.build.job import Job
 from wheelyard.build.jobs import Budget
 from wheelyard.build.reuse.reuser import Reuser
@@ -38,6 +38,7 @@ class Built(msgspec.Struct, frozen=True):
     step_seconds: dict[str, float] = {}
     compile_seconds: dict[str, float] = {}
     """By tool, summed over all jobs."""
+    source_seconds: dict[str, float] = {}
     miss_reasons: dict[str, str] = {}
     """For each source that was compiled."""
 
@@ -92,6 +93,7 @@ def build_variant(job: Job, turn: Turn, reuser: Reuser) -> Built:
         check=verdict,
         step_seconds=job.seconds,
         compile_seconds=seconds_by_tool(compiles),
+        source_seconds=seconds_by_source(compiles),
         miss_reasons=job.miss_reasons if job.tools.ccache else {},
     )
 

@@ -144,6 +144,7 @@ def _report_time(results: list[Built], verbose: bool) -> None:
     rows = []
     for built in results:
         lines = {"steps": _timings(built.step_seconds), "in all jobs": _timings(built.compile_seconds)}
+        lines["slowest"] = _timings(dict(list(built.source_seconds.items())[:_MOST_FILES_NAMED]))
         sources: dict[str, list[str]] = {}
         for source, reason in built.miss_reasons.items():
             sources.setdefault(reason, []).append(source)
