@@ -6,11 +6,12 @@ import sysconfig
 import pytest
 
 from support.binaries import MACHINE
-from support.compiles import TorchProject
+from support.compiles import BACKEND, TORCHES, TorchProject
 from support.projects import write
 
 HEADERS = {
-    "torch-headers/torch/all.h": "#pragma once\nnamespace torch { inline int pick(double) { return 1; } }",
+    "torch-headers/torch/all.h": "#pragma once\nnamespace torch { inline int pick(double) { return 1; } "
+    "struct K {}; inline int hook(...) { return 1; } template <class T> int call(T t) { return hook(t); } }",
     "torch-headers/torch/python.h": "#pragma once\n#include <pybind11/pybind11.h>\n"
     "namespace torch { inline int size(PyObject *) { return 0; } inline int version() { return PY_MINOR_VERSION; } }",
     "torch-headers/pybind11/pybind11.h": "#pragma once\n#include <Python.h>\nnamespace pybind11 { struct none {}; }",
@@ -41,6 +42,22 @@ CASES = {
         '#include <stdlib.h>\n__attribute__((constructor)) static void set(void) { setenv("SET", "1", 1); }',
         "",
         'getenv("SET") ? 7 : 1',
+    ),
+    "an overload for torch": ("namespace torch { inline int hook(K) { return 7; } }", "", "torch::call(torch::K{})"),
+    "a nearer type": (
+        "namespace torch { typedef char idx[7]; }",
+        "typedef char idx; namespace torch { int n = sizeof(idx); }",
+        "torch::n",
+    ),
+    "a nearer constant": (
+        "namespace torch { constexpr int kMax = 7; }",
+        "int kMax = 1; namespace torch { int n = kMax; }",
+        "torch::n",
+    ),
+    "a nearer enumerator": (
+        "namespace torch { enum { kA = 6, kMax }; }",
+        "int kMax = 1; namespace torch { int n = kMax; }",
+        "torch::n",
     ),
     "a pragma": ("#pragma pack(1)", "struct S { char c; short s; int i; };", "sizeof(S)"),
     "a directive": (
@@ -110,15 +127,33 @@ def test_lines_and_strings_survive(project, tmp_path):
         assert subprocess.call(["./ours"]) == expected
 
 
+LARGE_HEADER = "#include <string>\n#ifndef FACTOR\n#define FACTOR 1\n#endif\n" + "".join(
+    f"template <class T> T function{n}(T a) {{ return a * FACTOR + {n}; }}\n" for n in range(20_000)
+)
+USER = "struct S { char c; long l; };\nstd::string f%d(int a) { return std::to_string(function7(a) + sizeof(S) + %d); }"
+
+
 def test_a_header_that_enough_files_share_is_precompiled(project):
     """Its objects are those of a build with no cache, and a file that sets the header up otherwise does without."""
-    functions = "".join(
-        f"template <class T> T function{n}(T a) {{ return a * FACTOR + {n}; }}\n" for n in range(20_000)
-    )
-    header = f"#include <string>\n#ifndef FACTOR\n#define FACTOR 1\n#endif\n{functions}"
-    body = "#include <torch/all.h>\nstd::string f%d(int a) { return std::to_string(function7(a) + %d); }"
-    sources = {f"s{n}.cpp": "#define FACTOR 2\n" * (n == 3) + body % (n, project.salt) for n in range(7)}
-    given = {name: [name] for name in sources}, sources | {"torch-headers/torch/all.h": header}
+    sources = {f"s{n}.cpp": f"#include <torch/all.h>\n{USER % (n, project.salt)}" for n in range(7)}
+    sources["s3.cpp"] = f"#define FACTOR 2\n{sources['s3.cpp']}"
+    given = {name: [name] for name in sources}, sources | {"torch-headers/torch/all.h": LARGE_HEADER}
     made = project.make(*given)
     assert [one.is_precompiled for one in made.compiles] == [False, True, True, False, True, True, True]
     assert made.objects == project.make(*given, cache=False).objects
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("pragma", ["pack(push, 1)", "pack(2)", "GCC visibility push(hidden)", 'GCC optimize("O0")'])
+def test_a_pragma_before_torchs_header_stays_in_force(project, pragma):
+    sources = {f"s{n}.cpp": f'#include "common.h"\n{USER % (n, project.salt)}' for n in range(6)}
+    headers = {"common.h": f"#include <string>\n#pragma {pragma}\n#include <torch/all.h>"}
+    given = {name: [name] for name in sources}, sources | headers | {"torch-headers/torch/all.h": LARGE_HEADER}
+    assert project.make(*given).objects == project.make(*given, cache=False).objects
+
+
+def test_an_object_with_its_jobs_path_serves_no_other_job(project):
+    backend = BACKEND.replace("*flags], check", """*flags, f'-DROOT="{os.getcwd()}"'], check""")
+    files = HEADERS | {"a.cpp": SOURCE % (project.salt, "const char *root = ROOT;", "0"), "own.py": backend}
+    first, second = (project.make({"a": ["a.cpp"]}, files, torch=torch).objects["a"] for torch in TORCHES)
+    assert b"torch2.13" in first and b"torch2.14" in second

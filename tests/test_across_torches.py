@@ -56,7 +56,7 @@ EDITS = {
     "assumption": "0",
     "bounds": "64",
     "option": "--use_fast_math",
-    "likely": "[[unlikely]]",
+    "likely": "[[maybe_unused, unlikely]]",
     "restrict": "__restrict__",
 }
 MORE_HOST_CODE = (

@@ -49,10 +49,29 @@ def test_after_all_shards_the_final_build_only_links(cli, tmp_path, kept):
 
 
 def test_an_error_in_the_code_fails_the_shard_that_has_it(cli, tmp_path):
-    project = project_of(tmp_path, last="int last = oops;")
+    project = project_of(tmp_path, last="int last = oops;" + "\n" * 2000)
     outcomes = sorted((cli("build", project, "--shard", f"{n}/2") for n in (1, 2)), key=lambda done: done.status)
     outcomes[0].ok()
     outcomes[1].fails(1, "oops")
+
+
+def test_checks_get_true_answers_and_generated_sources_are_shared_out(cli, tmp_path, kept):
+    project = project_of(tmp_path)
+    checks = """
+import os, subprocess, tempfile
+def works(code, *flags):
+    open("check.c", "w").write(code)
+    return not subprocess.call([os.environ["CC"], *flags, "-c", "check.c", "-o", "check.o"])
+assert not (works("int a;", "-Wno-such=1", "-fno-such") or works("#include <no-such.h>") or works("int a = b;"))
+generated = os.path.relpath(tempfile.mkdtemp(dir=".")) + "/generated.c"
+open(generated, "w").write("int generated;")
+"""
+    write(
+        project,
+        {"setup.py": checks + (project / "setup.py").read_text().replace('"native.c"', '"native.c", generated')},
+    )
+    said = "".join(cli("build", project, "--shard", f"{n}/2").ok().err for n in (1, 2))
+    assert re.findall(r"has (\d) of 8 files; cache hits: \d+% of (\d)", said) == [("4", "4")] * 2
 
 
 @pytest.mark.parametrize("text", ["0/2", "3/2", "2", "a/b", "1/0", "-1/2", "1/2/3"])

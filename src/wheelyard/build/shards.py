@@ -11,7 +11,7 @@ from wheelyard.build.history import CacheStats, Compile, read_journal
 from wheelyard.build.job import Job, Run, Share, run_job
 from wheelyard.build.tools import Tools
 from wheelyard.check.findings import plural
-from wheelyard.errors import FaultError, InputError
+from wheelyard.errors import FaultError, InputError, listing
 from wheelyard.matrix.variant import Variant
 
 # A guess is enough: it must only be the same on every machine.
@@ -84,6 +84,8 @@ def compile_shard(run: Run, variant: Variant, tools: Tools, shard: Shard, jobs: 
         raise done.error
     every = plural(len({one.source for one in listed.with_outcome("deferred")}), "file")
     run.progress.note(variant.name, f"shard {shard} has {len(own)} of {every}; cache hits: {CacheStats.of(compiled)}")
+    if unseen := set(own) - {one.source for one in compiled}:
+        run.progress.note(variant.name, f"the second run did not compile {listing(sorted(unseen))}")
     for one in done.with_outcome("uncached"):
         run.progress.note(variant.name, f"the final build must compile {one.source} again: {one.reason}")
 

@@ -78,6 +78,17 @@ def without_threads(arguments: list[str]) -> list[str]:
     return [word for word in without_options(arguments, ("--threads", "-t")) if not re.fullmatch(r"-t\d+", word)]
 
 
+def with_link_jobs(arguments: list[str], most: int) -> list[str]:
+    """gcc's link-time optimiser would take every core. Its result is the same with any number."""
+    if sources_of(arguments):
+        return arguments
+    rewritten = []
+    for word in arguments:
+        asked = re.fullmatch(r"-flto=(auto|\d+)", word)
+        rewritten.append(f"-flto={most}" if asked and (asked[1] == "auto" or int(asked[1]) > most) else word)
+    return rewritten
+
+
 def value_of(command: list[str], option: str) -> str:
     return command[command.index(option) + 1] if option in command[:-1] else ""
 

@@ -16,6 +16,7 @@ from wheelyard.build.compiler.settings import NINJA_FAILED
 from wheelyard.build.compiler.store import OBJECT, NotReplayable, Result, Store
 
 _CONFIGURES = re.compile(r"CMakeFiles/(CMake|\d)|CMakeTmp|CMakeScratch|cmTC_|meson-private|conftest")
+_LARGEST_CHECK = 2000
 
 
 class TextCompiler(Protocol):
@@ -37,7 +38,7 @@ def compile_sources(call: Call) -> int:
         meter.facts["architectures"] = nvcc.architectures_of(call.arguments)
     outcome = "failed"
     try:
-        if is_the_projects and _is_anothers(source, call):
+        if is_the_projects and _is_anothers(source, call, meter):
             outcome = _stand_in(call, meter)
         elif is_one_object:
             outcome = _one_object(source, nvcc.with_defaults(call) if call.is_nvcc else call, meter)
@@ -65,14 +66,30 @@ def _inspect_each(call: Call, meter: Meter) -> None:
                 inspect(source, call)
 
 
-def _is_anothers(source: str, call: Call) -> bool:
-    """Whether this shard leaves it to another. A source outside the tree may be a test of the compiler."""
-    settings = call.settings
-    if settings.share is None or not command_line.value_of(call.arguments, "-o"):
+def _is_anothers(source: str, call: Call, meter: Meter) -> bool:
+    """Whether this shard leaves it to another."""
+    settings, name = call.settings, name_of(source, call.settings)
+    if settings.share is None or name in settings.share or not re.fullmatch(settings.defers, name):
         return False
-    may_wait = call.is_nvcc or bool(command_line.place_in_tree(source, settings))
-    name = name_of(source, settings)
-    return may_wait and bool(re.fullmatch(settings.defers, name)) and name not in settings.share
+    return "-o" in call.arguments and not _may_be_a_check(source, call, meter)
+
+
+def _may_be_a_check(source: str, call: Call, meter: Meter) -> bool:
+    """A build that tries a flag, a header or a function out must get the true answer."""
+    code = read_file(source) if os.path.isfile(source) else b"main("
+    if re.search(rb"\bmain\s*\(", code):
+        return True
+    if len(code) > _LARGEST_CHECK:
+        return False
+    with meter.job(is_light=True):
+        seen = inspect(source, call)
+        if not seen or call.is_nvcc or seen.files_of(Origin.TORCH):
+            return not seen
+        try:
+            meter.run("compiler", [*command_line.without_outputs(call.command), "-fsyntax-only"], call.variables)
+        except StepFailed:
+            return True
+    return False
 
 
 def _stand_in(call: Call, meter: Meter) -> str:
@@ -140,13 +157,12 @@ def _stored(seen: Inspection, compiler: TextCompiler, call: Call) -> Result | No
 
 
 def _from_text(seen: Inspection, compiler: TextCompiler, call: Call, meter: Meter) -> Result:
-    inputs, preprocessed, result = seen.inputs, seen.preprocessed, None
+    """Without Python's headers if that compiles, and otherwise whole."""
+    inputs, preprocessed, result, texts = seen.inputs, seen.preprocessed, None, []
     digest = inputs.digest_without_python
     if inputs.is_plain:
         with meter.job(is_light=True), meter.timing("preprocessing"):
             texts = preprocessed.without_python if digest else preprocessed.whole()
-    else:
-        texts = []
     if digest:
         try:
             result = compiler.compile(texts)

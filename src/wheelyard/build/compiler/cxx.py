@@ -16,11 +16,15 @@ from wheelyard.build.compiler.store import OBJECT, Result
 
 # Flags that mean the same for preprocessed text, and ask for nothing but the object.
 _UNDERSTOOD = re.compile(
-    r"-[IDUOBLlm].*|-W(?![pa],).*|-(?:isystem|iquote|idirafter|std=|-std=|-sysroot).*|-(?:c|w|pthread|pipe|pedantic|include)"
+    r"-[IDUOBLlm].*|-W(?![pa],|error$|error=(?:all|misleading)).*|-(?:isystem|iquote|idirafter|std=|-std=|-sysroot).*|-(?:c|w|pthread|pipe|pedantic|include)"
     r"|-g[012]?|-f(?!profile|test-cov|stack-usage|dump|opt-info|callgraph|save-|plugin|module|pch|directives"
     r"|input-charset|record-gcc|compare-debug|syntax-only|time-|lto|preprocessed|diagnostics-format).*|[^-].*"
 )
 _FOR_THE_PREPROCESSOR = ("-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include")
+_PRAGMA = re.compile(rb"\n#pragma\s+(.*)")
+_PASSING_PRAGMA = re.compile(
+    rb"(?:GCC\s+)?(?:diagnostic|unroll|ivdep|system_header|once|message|warning|clang|omp\s+(?!decl|beg|req))"
+)
 # A precompiled header costs about three compiles of its text, and saves each later file most of one.
 _FEWEST_LATER_FILES = 4
 _SMALLEST_HEADER = 1 << 20
@@ -28,10 +32,10 @@ _SMALLEST_HEADER = 1 << 20
 
 class TorchCxx:
     identity = b"text"
-    is_portable = True
 
     def __init__(self, call: Call, seen: Inspection, meter: Meter) -> None:
         self._call, self._seen, self._meter = call, seen, meter
+        self.is_portable = True
         self._source = seen.preprocessed.plan.source
         flags = command_line.without_options(command_line.without_outputs(call.arguments), _FOR_THE_PREPROCESSOR)
         self._flags = [word for word in flags if word != self._source and not word.startswith(_FOR_THE_PREPROCESSOR)]
@@ -45,9 +49,11 @@ class TorchCxx:
         words = command_line.without_options(call.arguments, ("-o", "-MF", "-MT"))
         is_understood = all(word in ("-MD", "-MMD") or _UNDERSTOOD.fullmatch(word) for word in words)
         is_cxx = seen.preprocessed.plan.source.endswith((".cc", ".cpp", ".cxx"))
-        if call.program in call.settings.gnu and is_cxx and is_understood and "-o" in call.arguments:
-            return cls(call, seen, meter)
-        return None
+        if call.program not in call.settings.gnu or not is_cxx or not is_understood or "-o" not in call.arguments:
+            return None
+        # The preprocessor keeps lines, and not columns.
+        own = b"".join(read_file(file) for file in seen.files_of(Origin.PROJECT) if os.path.isfile(file))
+        return None if b"source_location" in own and b"column" in own else cls(call, seen, meter)
 
     def compile(self, texts: list[bytes]) -> Result:
         [whole] = texts
@@ -63,7 +69,9 @@ class TorchCxx:
             write_file(source, unit)
             command = [self._call.program, *self._flags, *more, source, "-o", output]
             messages = self._meter.run("compiler", command, self._call.variables)
-            return Result({OBJECT: read_file(output)}, messages)
+            data = read_file(output)
+        self.is_portable = os.fsencode(self._call.settings.job) not in data
+        return Result({OBJECT: data}, messages)
 
     def _with_precompiled_header(self, whole: bytes) -> bytes:
         """Empty if there is none yet, and making one would not pay."""
@@ -75,6 +83,8 @@ class TorchCxx:
         if not count:
             return b""
         header = text.joined("torch", pieces[:count])
+        if _leaves_a_pragma_in_force(header):
+            return b""
         path = os.path.join(self._folder, digest_of(header, os.fsencode("\0".join([self._call.program, *self._flags]))))
         if not os.path.exists(f"{path}.gch") and not (self._pays(path) and self._precompile(header, path)):
             return b""
@@ -108,6 +118,22 @@ class TorchCxx:
             return False
         os.rename(f"{path}.new", f"{path}.gch")
         return True
+
+
+def _leaves_a_pragma_in_force(header: bytes) -> bool:
+    """gcc forgets those at the end of a precompiled header."""
+    depths = {b"visibility": 0, b"pack": 0, b"options": 0}
+    for pragma in _PRAGMA.findall(header):
+        if _PASSING_PRAGMA.match(pragma):
+            continue
+        stack = next((name for name in depths if name in pragma), b"options")
+        if re.search(rb"\bpush", pragma):
+            depths[stack] += 1
+        elif re.search(rb"\bpop", pragma):
+            depths[stack] -= 1
+        elif not depths[stack] or not re.match(rb"pack|GCC\s+(?:target|optimize)", pragma):
+            return True
+    return any(depths.values())
 
 
 def _is_first(path: str) -> bool:

@@ -20,12 +20,24 @@ _BEFORE_A_FUNCTION = re.compile(rb"\n(?=___device__\(|__global__ )")
 _DEVICE_FUNCTION = re.compile(rb"___device__\([^\n]*?\b(_Z\w+)\(")
 _FUNCTION_IN_PTX = re.compile(rb"\.func\s+(?:\([^)]*\)\s*)?(\w+)")
 _TYPE = re.compile(rb"\n(?:(?:struct|union) (\w+) \{[^{}]*\}|typedef )[^;]*;")
-_ANNOTATION = re.compile(rb"\[\[[^\]]*\]\]|__attribute__\s*\(\(\s*\w+|#pragma[^\n]*|_Pragma")
-_SAYS_NOTHING_TO_THE_OPTIMISER = re.compile(
-    rb"nodiscard|unused|no_unique_address|deprecated|fallthrough|visibility|diag|once|nv_exec_check|hd_warning"
-    # The plain C shows these.
-    rb"|\b_*(?:device|host|global|shared|always_inline|aligned|nothrow|noreturn|unroll|device_builtin)_*\b"
+_ANNOTATION = re.compile(
+    rb"\[\[(.*?)\]\]|__attribute__\s*\(\(((?:[^()]|\([^()]*\))*)|#pragma\s+(?:GCC\s+|clang\s+)?(\w*)", re.S
 )
+_ARGUMENTS = re.compile(rb"\(.*?\)|\w+::", re.S)
+_SAY_NOTHING_TO_THE_OPTIMISER = {
+    *(b"nodiscard", b"warn_unused_result", b"unused", b"maybe_unused", b"deprecated", b"fallthrough", b"visibility"),
+    *(
+        b"diagnostic",
+        b"nv_diagnostic",
+        b"nv_diag_suppress",
+        b"nv_diag_default",
+        b"nv_exec_check_disable",
+        b"hd_warning_disable",
+    ),
+    # The probe shows these.
+    *(b"device", b"host", b"global", b"shared", b"device_builtin", b"always_inline", b"nothrow", b"noreturn"),
+    *(b"aligned", b"no_unique_address", b"unroll"),
+}
 _AROUND_AN_ANNOTATION = 120
 _ALL_BUT_WORDS = bytes(code if chr(code) in f"{string.ascii_letters}{string.digits}_" else 32 for code in range(256))
 
@@ -112,7 +124,8 @@ def _annotations(preprocessed: bytes, files: set[bytes]) -> list[bytes]:
             continue
         code = re.sub(rb"[ \t]+", b" ", re.sub(rb"\s*\n\s*", b"\n", b"\n".join(by_file[file])))
         for annotation in _ANNOTATION.finditer(code):
-            if not _SAYS_NOTHING_TO_THE_OPTIMISER.search(annotation[0]):
+            names = _words(_ARGUMENTS.sub(b" ", b" ".join(annotation.groups(b""))))
+            if not {name.strip(b"_") for name in names} <= _SAY_NOTHING_TO_THE_OPTIMISER:
                 start, end = annotation.span()
                 found.append(code[max(0, start - _AROUND_AN_ANNOTATION) : end + _AROUND_AN_ANNOTATION])
     return found

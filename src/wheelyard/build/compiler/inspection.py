@@ -37,13 +37,18 @@ class Inspection(NamedTuple):
 
     def own_digests(self, settings: LauncherSettings) -> dict[str, str]:
         """Of the source, and of the project's headers that it reads."""
-        names = {file: name_of(file, settings) for file in self.files_of(Origin.PROJECT) if os.path.isfile(file)}
-        return {name: digest_of(neutral(read_file(file), settings))[:32] for file, name in names.items()}
+        digests: dict[str, str] = {}
+        for file in filter(os.path.isfile, self.files_of(Origin.PROJECT)):
+            # Generated files can share a name.
+            name = name_of(file, settings)
+            digests[name] = digest_of(digests.get(name, "").encode(), neutral(read_file(file), settings))[:32]
+        return digests
 
 
 def name_of(file: str, settings: LauncherSettings) -> str:
-    """The same in every job."""
-    return command_line.place_in_tree(file, settings) or os.path.basename(file)
+    """The same in every job, although a build's own folders may have random names."""
+    place = command_line.place_in_tree(file, settings)
+    return place if place and os.path.exists(os.path.join(settings.original, place)) else os.path.basename(file)
 
 
 def inspect(source: str, call: Call) -> Inspection | None:

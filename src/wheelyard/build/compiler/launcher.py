@@ -5,6 +5,7 @@ It makes the command the same in every job, and hands the compiles of sources to
 
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 from wheelyard.build.compiler import arguments as command_line
@@ -16,15 +17,16 @@ def main(settings_file: str, compiler: str, *given: str) -> NoReturn:
     settings = LauncherSettings.load(settings_file)
     program, *arguments = [*settings.compilers.get(compiler, [compiler]), *given]
     call = Call(program, arguments, dict(os.environ), settings)
-    try:
+    # A file that cannot be read as the compiler would read it is left to the compiler.
+    with suppress(ValueError, RecursionError):
         # A link's response file may be too long for a command line.
         if command_line.sources_of(expanded := command_line.with_files_expanded(arguments)):
             arguments = expanded
-    except (ValueError, RecursionError):
-        _become(call)
     if call.is_nvcc:
         arguments = command_line.for_nvcc(arguments, settings)
     call = call._replace(arguments=command_line.with_targets_libraries(arguments, settings))
+    if program in settings.gnu and (jobs := call.variables.get("MAX_JOBS", "")).isdecimal():
+        call = call._replace(arguments=command_line.with_link_jobs(call.arguments, int(jobs)))
     if not command_line.sources_of(arguments) or INSIDE_LAUNCHER in call.variables:
         _become(call)
     from wheelyard.build.compiler.compiling import compile_sources

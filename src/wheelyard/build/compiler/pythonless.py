@@ -25,10 +25,14 @@ _DEFINES_NOTHING = re.compile(
     rb'|(?:extern "" )?(?:static|inline|constexpr) [^={]*\(\)[^={]*\{\}'
     rb"|(?:static |inline )*const(?:expr)? [\w: ]+= ?-?\d\w*;"
 )
-_DECLARED_NAME = re.compile(
-    rb"(\w+) ?\(\)|\b(?:struct|class|union|enum) (\w+) ?(?:final ?)?[:{]|^using (?:[\w:]*::)?(\w+)"
+_SPECIALISES = re.compile(rb"template.*\b(?:struct|class) [\w:]+ ?<")
+_FUNCTION_NAME = re.compile(rb"(\w+) ?\(\)")
+_LISTED_NAME = re.compile(rb"\b([A-Za-z_]\w*)\s*[=;{},)\[]")
+_OTHER_NAME = re.compile(
+    rb"\b(?:struct|class|union|enum) (\w+) ?(?:final ?)?(?:\{|:(?!:))|\b(?:using|namespace) (?:[\w:]*::)?(\w+)"
+    rb"|^(?:extern|static|inline|const)[^=(]*?(\w+) ?[=;\[]"
 )
-_TYPE_WORDS = {b"void", b"int", b"char", b"long", b"double", b"class", b"sizeof"}
+_KEYWORDS = {b"void", b"int", b"char", b"long", b"double", b"class", b"sizeof", b"const"}
 _GAP = b"\0"
 
 
@@ -37,6 +41,15 @@ class _Declaration(NamedTuple):
     """The outermost. Empty at the top."""
     outline: bytes
     """Its text, with nothing between its brackets."""
+    code: bytes
+
+
+class _Names(NamedTuple):
+    """Those that could win over another declaration."""
+
+    any_kind: set[bytes]
+    overloads: set[bytes]
+    """Of functions that a template of torch's could find by its arguments, with no type of Python's among them."""
 
 
 class _NotUnderstood(Exception):
@@ -55,7 +68,12 @@ def without_python(unit: Unit, origins: Origins) -> list[Piece]:
         names = _names_declared(_HARMLESS_PRAGMA.sub(b"", _LITERAL.sub(b'""', code)))
     except _NotUnderstood:
         return []
-    return [_FOR_THE_ALIAS, *kept] if names.isdisjoint(re.findall(rb"\w+", own)) else []
+    if not names.any_kind.isdisjoint(re.findall(rb"\w+", own)):
+        return []
+    rest = b"\n".join(piece.text for piece in kept)
+    if any(re.search(name + rb"(?<![\w.>:]" + name + rb")\s*\(", rest) for name in names.overloads if name in rest):
+        return []
+    return [_FOR_THE_ALIAS, *kept]
 
 
 def _is_users(piece: Piece, origins: Origins) -> bool:
@@ -80,28 +98,34 @@ def _files_that_need_python(unit: Unit, origins: Origins) -> set[str]:
         found |= new
 
 
-def _names_declared(code: bytes) -> set[bytes]:
-    """Those that could win over another declaration. Raises if the code does anything without being called."""
+def _names_declared(code: bytes) -> _Names:
+    """Raises if the code does anything without being called."""
     if b"#" in code or _ACTS_UNCALLED.search(code):
         raise _NotUnderstood
-    names: set[bytes] = set()
-    for namespace, outline in _declarations(code):
+    names = _Names(set(), set())
+    for namespace, outline, whole in _declarations(code):
         # Nothing in there can be reached without naming it.
         if namespace == b"pybind11":
             continue
-        if b"operator" in outline or not _DEFINES_NOTHING.fullmatch(outline):
+        if b"operator" in outline or not _DEFINES_NOTHING.fullmatch(outline) or _SPECIALISES.match(outline):
             raise _NotUnderstood
-        if re.match(rb"template.*\b(?:struct|class) [\w:]+ ?<", outline):
-            raise _NotUnderstood
-        if not outline.startswith(b"typedef"):
-            names.update(*_DECLARED_NAME.findall(outline))
-    return names - _TYPE_WORDS
+        functions = set() if outline.startswith(b"typedef") else set(_FUNCTION_NAME.findall(outline)) - _KEYWORDS
+        names.any_kind.update(functions)
+        if not _NAMES_PYTHON.search(whole.partition(b"{")[0]):
+            names.overloads.update(functions)
+        # At the top, a type or a constant hides nothing.
+        if namespace and outline.startswith((b"enum", b"typedef")):
+            names.any_kind.update(_LISTED_NAME.findall(whole))
+        if namespace and not outline.startswith(b"namespace py "):
+            names.any_kind.update(*_OTHER_NAME.findall(outline))
+    return names
 
 
 def _declarations(code: bytes) -> Iterator[_Declaration]:
     scopes: list[bytes] = []
-    depth, outline = 0, b""
+    depth, outline, start, end = 0, b"", 0, 0
     for token in re.split(rb"([{}();\0])", code):
+        start, end = start if outline else end, end + len(token)
         if token == _GAP:
             # A header that stays was included in the middle of something that goes.
             if depth or outline.strip() or any(scopes):
@@ -120,7 +144,7 @@ def _declarations(code: bytes) -> Iterator[_Declaration]:
             depth -= token in (b"}", b")")
             outline += b"" if depth else token
             if not depth and (token == b";" or (token == b"}" and _is_function(_tidy(outline)))):
-                yield _Declaration(next(filter(None, scopes), b""), _tidy(outline))
+                yield _Declaration(next(filter(None, scopes), b""), _tidy(outline), code[start:end])
                 outline = b""
     if depth or scopes or outline.strip():
         raise _NotUnderstood

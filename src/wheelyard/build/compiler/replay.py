@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from wheelyard.build.compiler.arguments import is_inside, path_maps, value_of
+from wheelyard.build.compiler.arguments import is_inside, path_maps, value_of, without_options
 from wheelyard.build.compiler.call import Call
 from wheelyard.build.compiler.device_code import PROBE_FLAG, Program, without_counters
 from wheelyard.build.compiler.inputs import digest_of, read_file, write_file
@@ -116,10 +116,7 @@ class Replay:
                     path = outputs[int(place)]
                     write_file(path, _with_marker(path, data, _OWN_NAME, path))
                 return found.messages
-        messages = self._across_torches(command) if self._may_probe(command) else self._run(command)
-        # No later step reads it, and it can be a hundred megabytes.
-        if os.path.exists(plain_c := value_of(command, _PLAIN_C)):
-            os.unlink(plain_c)
+        messages = self._across_torches(command) if self._may_probe(command) else self._run_step(command)
         files = {str(place): self._finished(path) for place, path in enumerate(outputs) if os.path.exists(path)}
         is_local = is_opaque or any(map(self._holds_own_path, files.values()))
         self.is_portable = self.is_portable and not is_local
@@ -154,8 +151,8 @@ class Replay:
             self._meter.facts["shares_kernels"] = True
             return probe.messages
         started = time.time()
-        messages = self._run(cicc)
-        front_end, whole = os.path.getmtime(value_of(cicc, _PLAIN_C)) - started, time.time() - started
+        messages = self._run_step(cicc)
+        front_end, whole = os.path.getmtime(stub) - started, time.time() - started
         if not was_left and front_end < max(_SECONDS_THAT_DO_NOT_MATTER, _MOST_IN_THE_FRONT_END * whole):
             probe = self._probe(cicc)
         if probe and without_counters(probe.stub) == without_counters(self._finished(stub)):
@@ -206,6 +203,10 @@ class Replay:
             if is_inside(whole, folder):
                 return os.fsencode(name + whole.removeprefix(folder))
         return os.fsencode(whole)
+
+    def _run_step(self, command: list[str]) -> bytes:
+        """No later step reads cicc's plain C, which can be a hundred megabytes."""
+        return self._run(without_options(command, (_PLAIN_C,)))
 
     def _run(self, command: list[str], what: str = "") -> bytes:
         return self._meter.run(what or os.path.basename(command[0]), command, self._variables)

@@ -18,6 +18,8 @@ class LauncherSettings(NamedTuple):
     job: str
     tree: str
     """The copy of the project's tree."""
+    original: str
+    """The tree that it is a copy of."""
     links: dict[str, str]
     """Folders whose paths name the Python or the checkout, each with a link to it that does not."""
     site: str

@@ -73,6 +73,7 @@ def _write_settings(
     LauncherSettings(
         job=str(folder),
         tree=str(job.source_copy),
+        original=str(job.run.sources.root),
         links={
             tools.python.include: str(folder / "python"),
             str(environment.site): str(folder / "site"),
