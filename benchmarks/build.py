@@ -18,7 +18,7 @@ from wheelyard.matrix.axes import Platform, Python
 from wheelyard.progress import SILENT
 from wheelyard.provision.pythons import fetch_python
 
-from harness import race, report, workspace
+from harness import race, report, workspace, write
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 
@@ -87,9 +87,7 @@ def write_project(folder: Path, kind: str, kernels: int) -> None:
         "csrc/binding.cpp": BINDING,
         **{f"csrc/kernel{n}.{'cu' if is_torch else 'cpp'}": kernel(n, is_torch) for n in range(kernels)},
     }
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+    write(folder, files)
 
 
 def loop(project: Path, out: Path) -> list[str]:
@@ -122,7 +120,7 @@ def compare(kind: str, kernels: int) -> None:
         subprocess.run(
             ["wheelyard", "build", folder / "warm-up", "-w", folder / "out"], check=True, capture_output=True
         )
-        for name in ("ccache", "headers", "wheels"):
+        for name in ("ccache", "headers", "history", "wheels"):
             shutil.rmtree(cache_dir(name))
         commands = {
             "uv and auditwheel": loop(folder / "theirs", folder),

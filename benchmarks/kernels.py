@@ -24,7 +24,7 @@ from wheelyard.matrix.axes import Platform, Python
 from wheelyard.progress import SILENT
 from wheelyard.provision.pythons import fetch_python
 
-from harness import Timing, race, report, workspace
+from harness import Timing, race, report, workspace, write
 
 PYTHONS = ("3.11", "3.12", "3.13")
 KERNELS = ("flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_fwd_hdim128_bf16_causal_sm80.cu")
@@ -42,6 +42,12 @@ folders = [os.path.abspath(f"csrc/{name}") for name in ("flash_attn", "flash_att
 sources = ["binding.cpp", *(f"csrc/flash_attn/src/{name}" for name in %r)]
 extension = CUDAExtension("kernels", sources, include_dirs=folders, extra_compile_args={"cxx": ["-O3"], "nvcc": flags})
 setup(name="kernels", version="1", packages=[], ext_modules=[extension], cmdclass={"build_ext": BuildExtension})
+"""
+SMALL_SETUP = """
+from setuptools import setup
+from torch.utils import cpp_extension as tools
+extension = tools.%sExtension("kernels", ["binding.cpp", *%r])
+setup(name="kernels", version="1", packages=[], ext_modules=[extension], cmdclass={"build_ext": tools.BuildExtension})
 """
 BINDING = """
 #include <Python.h>
@@ -103,10 +109,10 @@ class Comparison:
 
     def warm_up(self, matrix: Matrix) -> None:
         """Fetches what both sides need, and fills the caches of bytecode."""
-        (empty := self.folder / "empty").mkdir()
-        (empty / "pyproject.toml").write_text(BUILD_SYSTEM)
-        (empty / "setup.py").write_text("import torch.utils.cpp_extension, setuptools\nsetuptools.setup(name='empty')")
-        Comparison(empty, self.folder).ours(matrix, "warm-up")
+        kind, kernels = ("CUDA", ["k.cu"]) if matrix.archs else ("Cpp", [])
+        files = {"setup.py": SMALL_SETUP % (kind, kernels), "k.cu": "__global__ void k() {}"}
+        small = write(self.folder / "small", files | {"pyproject.toml": BUILD_SYSTEM, "binding.cpp": BINDING})
+        Comparison(small, self.folder).ours(matrix, "warm-up")
         scripts = [environment_script(python, torch, matrix) for python in matrix.pythons for torch in matrix.torches]
         subprocess.run(["sh", "-ec", "\n".join(scripts)], cwd=self.folder, check=True)
         empty_caches()
@@ -155,13 +161,9 @@ def few_kernels(sources: Path, folder: Path) -> Path:
     project = folder / "project"
     for name in ("csrc/flash_attn", "csrc/cutlass/include"):
         shutil.copytree(sources / name, project / name)
-    for name, text in {
-        "pyproject.toml": BUILD_SYSTEM,
-        "setup.py": FLASH_SETUP % (KERNELS,),
-        "binding.cpp": BINDING,
-    }.items():
-        (project / name).write_text(text)
-    return project
+    return write(
+        project, {"pyproject.toml": BUILD_SYSTEM, "setup.py": FLASH_SETUP % (KERNELS,), "binding.cpp": BINDING}
+    )
 
 
 def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
@@ -174,10 +176,12 @@ def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
     if not with_peers:
         return
     timings = {"wheelyard": timing, "loop": comparison.loop(matrix)}
-    report("flash-attention, 9 variants", timings, "loop")
+    report(f"flash-attention, {len(wheels)} variants", timings, "loop")
     timings["loop under sccache"] = comparison.loop(matrix, with_sccache=True)
-    report("flash-attention, 9 variants", timings, "loop under sccache")
-    print(*re.findall(r"^Cache (?:hits|misses) .*", (folder / "sccache.txt").read_text(), re.M), sep="\n")
+    report(f"flash-attention, {len(wheels)} variants", timings, "loop under sccache")
+    print(
+        *re.findall(r"^(?:Version .*|Cache (?:hits|misses) +\d+)", (folder / "sccache.txt").read_text(), re.M), sep="\n"
+    )
     uncached = comparison.require_same_bytes(matrix, wheels)
     third = max(range(len(wheels)), key=lambda at: ("torch2.14" in wheels[at]["variant"], wheels[at]["seconds"]))
     ours, whole = (sum(run[third]["compile_seconds"].values()) for run in (wheels, uncached))
