@@ -27,7 +27,7 @@ from wheelyard.provision.pythons import fetch_python
 from harness import Timing, race, report, workspace, write
 
 PYTHONS = ("3.11", "3.12", "3.13")
-KERNELS = ("flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_fwd_hdim128_bf16_causal_sm80.cu")
+KERNELS = ("flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_fwd_hdim32_bf16_causal_sm80.cu")
 CUDA_HOME = os.environ.get("CUDA_HOME", "/usr/local/cuda")
 
 # flash-attention's own flags. Its binding needs all its kernels, so an empty one stands in.

@@ -69,10 +69,14 @@ class Meter:
         with self.job(), self.timing(what):
             _raise_if_failed(subprocess.call(command, env=variables, close_fds=False), command[0], b"")
 
-    def write(self, outcome: str) -> None:
-        seconds: dict[str, float] = {}
+    def seconds(self) -> dict[str, float]:
+        totals: dict[str, float] = {}
         for what, spent in self._seconds:
-            seconds[what] = seconds.get(what, 0) + spent
+            totals[what] = totals.get(what, 0) + spent
+        return totals
+
+    def write(self, outcome: str) -> None:
+        seconds = self.seconds()
         entry = {"source": self._source, "outcome": outcome, "seconds": seconds, "memory": _peak_memory(), **self.facts}
         with open(os.path.join(self._settings.job, JOURNAL), "ab", buffering=0) as journal:
             journal.write(json.dumps(entry).encode() + b"\n")

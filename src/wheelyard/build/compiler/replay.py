@@ -25,8 +25,7 @@ _PTX, _STUB, _PLAIN_C = "-o", "--stub_file_name", "--gen_device_file_name"
 _OUTPUT_OPTIONS = (_PTX, _STUB, _PLAIN_C, "-olto", "--gen_c_file_name")
 _BEYOND_A_PROBE = ("g", "olto", "lto", "device-c", "O0", "Ofast-compile", "emit-optix-ir")
 _LANGUAGE_VERSION = re.compile(r"--c\+\+\d+")
-# A probe takes a little longer than cicc's front end.
-_MOST_IN_THE_FRONT_END, _SECONDS_THAT_DO_NOT_MATTER = 0.6, 3
+_SECONDS_THAT_DO_NOT_MATTER = 3
 
 
 class _Probe(NamedTuple):
@@ -150,10 +149,9 @@ class Replay:
             write_file(stub, _with_marker(stub, probe.stub, _OWN_NAME, stub))
             self._meter.facts["shares_kernels"] = True
             return probe.messages
-        started = time.time()
+        started = time.monotonic()
         messages = self._run_step(cicc)
-        front_end, whole = os.path.getmtime(stub) - started, time.time() - started
-        if not was_left and front_end < max(_SECONDS_THAT_DO_NOT_MATTER, _MOST_IN_THE_FRONT_END * whole):
+        if not was_left and _pays_to_probe(time.monotonic() - started, self._meter.seconds().get("cudafe++", 0)):
             probe = self._probe(cicc)
         if probe and without_counters(probe.stub) == without_counters(self._finished(stub)):
             general = probe.program.in_general(self._finished(ptx))
@@ -227,6 +225,11 @@ class Replay:
                 yield
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _pays_to_probe(cicc_seconds: float, header_seconds: float) -> bool:
+    """A probe reads the headers too, which takes it as long as it took cudafe++."""
+    return cicc_seconds < _SECONDS_THAT_DO_NOT_MATTER or cicc_seconds > 2 * header_seconds
 
 
 def _tools_identity(steps: Steps, variables: dict[str, str]) -> bytes:
