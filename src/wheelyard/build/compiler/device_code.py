@@ -6,6 +6,7 @@ It reads two things that a probe, a run of cicc that hardly optimises, writes: P
 import os
 import re
 import string
+from typing import NamedTuple
 
 from wheelyard.build.compiler import text
 from wheelyard.build.compiler.inputs import digest_of
@@ -48,14 +49,15 @@ class Program:
         self._ordinals = {suffix: b"%d" % place for place, suffix in enumerate(dict.fromkeys(_SUFFIX.findall(ptx)))}
         first = _FIRST_BODY.search(plain_c)
         start = plain_c.rfind(b";\n", 0, first.start()) + 1 if first else len(plain_c)
-        bodies = _functions_in_use(plain_c[start:], ptx)
+        functions = _functions_in_use(plain_c[start:], ptx)
+        bodies = b"".join(functions.definitions)
         files = set(_FILE.findall(bodies))
         if not has_lines:
             bodies = _MARKER.sub(b"", bodies)
         self.digest = digest_of(
             _renumbered(ptx, self._ordinals),
             without_counters(bodies),
-            without_counters(_annotated_types(_MARKER.sub(b"", plain_c[:start]), _words(bodies))),
+            without_counters(_annotated_types(_MARKER.sub(b"", plain_c[:start]), functions.words)),
             *_annotations(preprocessed, files),
         )
 
@@ -79,17 +81,23 @@ def _words(code: bytes) -> set[bytes]:
     return set(code.translate(_ALL_BUT_WORDS).split())
 
 
-def _reached(definitions: dict[bytes, bytes], roots: set[bytes]) -> list[bytes]:
-    """The definitions that the roots name, those that these name, and so on; in their own order."""
-    reached: set[bytes] = set()
-    new = roots & definitions.keys()
+class _Reached(NamedTuple):
+    definitions: list[bytes]
+    """In their own order."""
+    words: set[bytes]
+
+
+def _reached(definitions: dict[bytes, bytes], roots: set[bytes]) -> _Reached:
+    """The definitions that the roots name, those that these name, and so on."""
+    words, new = set(roots), roots & definitions.keys()
     while new:
-        reached |= new
-        new = (_words(b" ".join(definitions[name] for name in new)) & definitions.keys()) - reached
-    return [code for name, code in definitions.items() if name in reached]
+        found = _words(b" ".join(definitions[name] for name in new)) - words
+        words |= found
+        new = found & definitions.keys()
+    return _Reached([code for name, code in definitions.items() if name in words], words)
 
 
-def _functions_in_use(bodies: bytes, ptx: bytes) -> bytes:
+def _functions_in_use(bodies: bytes, ptx: bytes) -> _Reached:
     """The plain C also has the host's constexpr functions, with torch's error handling in them."""
     definitions, roots = {}, set(_FUNCTION_IN_PTX.findall(ptx))
     for place, part in enumerate(_BEFORE_A_FUNCTION.split(bodies)):
@@ -101,7 +109,7 @@ def _functions_in_use(bodies: bytes, ptx: bytes) -> bytes:
         else:
             definitions[name := b"#%d" % place] = code
             roots.add(name)
-    return b"".join(_reached(definitions, roots))
+    return _reached(definitions, roots)
 
 
 def _annotated_types(declarations: bytes, words: set[bytes]) -> bytes:
@@ -110,7 +118,8 @@ def _annotated_types(declarations: bytes, words: set[bytes]) -> bytes:
     for found in _TYPE.finditer(declarations):
         last_word = found[0].partition(b" __attribute__")[0].partition(b"[")[0].translate(_ALL_BUT_WORDS).split()[-1]
         definitions[found[1] or last_word] = found[0]
-    return b"".join(code for code in _reached(definitions, words) if b"__attribute__" in code or b"__restrict" in code)
+    reached = _reached(definitions, words).definitions
+    return b"".join(code for code in reached if b"__attribute__" in code or b"__restrict" in code)
 
 
 def _annotations(preprocessed: bytes, files: set[bytes]) -> list[bytes]:

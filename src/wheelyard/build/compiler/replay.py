@@ -26,6 +26,8 @@ _OUTPUT_OPTIONS = (_PTX, _STUB, _PLAIN_C, "-olto", "--gen_c_file_name")
 _BEYOND_A_PROBE = ("g", "olto", "lto", "device-c", "O0", "Ofast-compile", "emit-optix-ir")
 _LANGUAGE_VERSION = re.compile(r"--c\+\+\d+")
 _SECONDS_THAT_DO_NOT_MATTER = 3
+# cicc frees many small blocks at a time, and is quicker if malloc keeps them at hand.
+_FOR_CICC = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=2000:glibc.malloc.mxfast=160:glibc.malloc.top_pad=16777216"}
 
 
 class _Probe(NamedTuple):
@@ -207,7 +209,8 @@ class Replay:
         return self._run(without_options(command, (_PLAIN_C,)))
 
     def _run(self, command: list[str], what: str = "") -> bytes:
-        return self._meter.run(what or os.path.basename(command[0]), command, self._variables)
+        tool = os.path.basename(command[0])
+        return self._meter.run(what or tool, command, (_FOR_CICC if tool == "cicc" else {}) | self._variables)
 
     @contextmanager
     def _own_folder(self) -> Iterator[None]:
