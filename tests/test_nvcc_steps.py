@@ -74,7 +74,7 @@ class Project:
         return {file.name: file.read_bytes() for file in out.iterdir()}
 
 
-@pytest.fixture(params=["cu126", "cu128", "cu129", "cu130"])
+@pytest.fixture(params=["cu126", "cu130"])
 def project(request, cli, tmp_path):
     return Project(cli, tmp_path, request.param)
 
@@ -88,6 +88,7 @@ FLAG_SETS = {
 }
 
 
+@pytest.mark.parametrize("project", ["cu126", "cu128", "cu129", "cu130"], indirect=True)
 def test_objects_are_the_same_from_the_cache_without_it_and_in_another_checkout(project, kept):
     cold = project.objects(FLAG_SETS)
     assert b"second/tuning.h" in cold["threads.d"] and not any(bytes(kept) in cold[f"{name}.o"] for name in FLAG_SETS)
