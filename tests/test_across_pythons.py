@@ -127,6 +127,10 @@ def test_lines_and_strings_survive(project, tmp_path):
         assert subprocess.call(["./ours"]) == expected
 
 
+# As in gcc's intrinsics, which torch's headers include.
+CLOSED_PRAGMAS = (
+    '#pragma GCC push_options\n#ifdef __x86_64__\n#pragma GCC target("popcnt")\n#endif\n#pragma GCC pop_options\n'
+)
 LARGE_HEADER = "#include <string>\n#ifndef FACTOR\n#define FACTOR 1\n#endif\n" + "".join(
     f"template <class T> T function{n}(T a) {{ return a * FACTOR + {n}; }}\n" for n in range(20_000)
 )
@@ -137,7 +141,7 @@ def test_a_header_that_enough_files_share_is_precompiled(project):
     """Its objects are those of a build with no cache, and a file that sets the header up otherwise does without."""
     sources = {f"s{n}.cpp": f"#include <torch/all.h>\n{USER % (n, project.salt)}" for n in range(7)}
     sources["s3.cpp"] = f"#define FACTOR 2\n{sources['s3.cpp']}"
-    given = {name: [name] for name in sources}, sources | {"torch-headers/torch/all.h": LARGE_HEADER}
+    given = {name: [name] for name in sources}, sources | {"torch-headers/torch/all.h": CLOSED_PRAGMAS + LARGE_HEADER}
     made = project.make(*given)
     assert [one.is_precompiled for one in made.compiles] == [False, True, True, False, True, True, True]
     assert made.objects == project.make(*given, cache=False).objects

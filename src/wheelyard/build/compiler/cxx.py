@@ -126,10 +126,11 @@ def _leaves_a_pragma_in_force(header: bytes) -> bool:
     for pragma in _PRAGMA.findall(header):
         if _PASSING_PRAGMA.match(pragma):
             continue
-        stack = next((name for name in depths if name in pragma), b"options")
-        if re.search(rb"\bpush", pragma):
+        words = re.findall(rb"[a-z]+", pragma.partition(b'"')[0])
+        stack = next((name for name in depths if name in words), b"options")
+        if b"push" in words:
             depths[stack] += 1
-        elif re.search(rb"\bpop", pragma):
+        elif b"pop" in words:
             depths[stack] -= 1
         elif not depths[stack] or not re.match(rb"pack|GCC\s+(?:target|optimize)", pragma):
             return True
