@@ -8,7 +8,6 @@ this machine's g++ and CUDA 13.0; wheelyard starts with an empty compiler cache 
 
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +17,7 @@ from wheelyard.matrix.axes import Platform, Python
 from wheelyard.progress import SILENT
 from wheelyard.provision.pythons import fetch_python
 
-from harness import race, report, workspace, write
+from harness import empty_caches, race, report, workspace, write
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 
@@ -120,8 +119,7 @@ def compare(kind: str, kernels: int) -> None:
         subprocess.run(
             ["wheelyard", "build", folder / "warm-up", "-w", folder / "out"], check=True, capture_output=True
         )
-        for name in ("ccache", "headers", "history", "wheels"):
-            shutil.rmtree(cache_dir(name))
+        empty_caches()
         commands = {
             "uv and auditwheel": loop(folder / "theirs", folder),
             "wheelyard": ["wheelyard", "build", folder / "ours", "-w", folder / "wheels"],

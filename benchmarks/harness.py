@@ -62,6 +62,11 @@ def empty(folder: Path) -> None:
     folder.mkdir()
 
 
+def empty_caches() -> None:
+    for name in ("ccache", "headers", "history", "wheels"):
+        shutil.rmtree(cache_dir(name))
+
+
 def measure(command: Command, timing: Timing, statuses: Sequence[int] = (0,)) -> None:
     with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("r") as memory:
         # A child of this process would start with this process's peak; one of GNU time's does not.

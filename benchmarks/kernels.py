@@ -24,7 +24,7 @@ from wheelyard.matrix.axes import Platform, Python
 from wheelyard.progress import SILENT
 from wheelyard.provision.pythons import fetch_python
 
-from harness import Timing, race, report, workspace, write
+from harness import Timing, empty_caches, race, report, workspace, write
 
 PYTHONS = ("3.11", "3.12", "3.13")
 KERNELS = ("flash_fwd_hdim64_fp16_causal_sm80.cu", "flash_fwd_hdim32_bf16_causal_sm80.cu")
@@ -138,11 +138,6 @@ def environment_script(python: str, torch: str, matrix: Matrix) -> str:
     uv venv --quiet --clear --python {shlex.quote(str(interpreter))} env
     uv pip install --quiet --python env {links} setuptools ninja torch=={torch}{"" if matrix.archs else "+cpu"}
     export CPATH=$PWD/env/lib/python{python}/site-packages/nvidia/cu13/include"""
-
-
-def empty_caches() -> None:
-    for name in ("ccache", "headers", "history", "wheels"):
-        shutil.rmtree(cache_dir(name))
 
 
 def binaries(wheel: str) -> dict[str, bytes]:

@@ -97,16 +97,18 @@ def build_wheels(
     budget = Budget(options.jobs or min(resources.jobs_for(variant) for variant in variants))
     server = JobServer(resources.limits_for(variants, options.jobs), run.history)
     with using_cache(progress), server.serving() as socket:
-        run = msgspec.structs.replace(run, job_server=socket, probing=_worth_probing(loaded, options))
+        run = msgspec.structs.replace(run, job_server=socket, probing=_worth_probing(loaded, variants, options))
         return _Schedule(run, variants, options, budget).build_all()
 
 
-def _worth_probing(project: Project, options: BuildOptions) -> frozenset[str]:
+def _worth_probing(project: Project, variants: list[Variant], options: BuildOptions) -> frozenset[str]:
     """By the whole matrix, since its other variants may be built in other runs."""
-    variants = expand(project, (), pull_request=options.pull_request).variants
-    torches = Counter(toolkit for toolkit, _ in {(_toolkit_of(variant), variant.torch) for variant in variants})
-    is_cuda = [variant for variant in variants if variant.accelerator and variant.accelerator.kind == "cuda"]
-    return frozenset(variant.name for variant in is_cuda if torches[_toolkit_of(variant)] > 1)
+    with_cuda = [variant for variant in variants if variant.accelerator and variant.accelerator.kind == "cuda"]
+    if not with_cuda:
+        return frozenset()
+    matrix = expand(project, (), pull_request=options.pull_request).variants
+    torches = Counter(toolkit for toolkit, _ in {(_toolkit_of(variant), variant.torch) for variant in matrix})
+    return frozenset(variant.name for variant in with_cuda if torches[_toolkit_of(variant)] > 1)
 
 
 def _toolkit_of(variant: Variant) -> str:

@@ -38,7 +38,7 @@ def compile_sources(call: Call) -> int:
         meter.facts["architectures"] = nvcc.architectures_of(call.arguments)
     outcome = "failed"
     try:
-        if is_the_projects and _is_anothers(source, call, meter):
+        if is_the_projects and _is_anothers(source, name, call, meter):
             outcome = _stand_in(call, meter)
         elif is_one_object:
             outcome = _one_object(source, nvcc.with_defaults(call) if call.is_nvcc else call, meter)
@@ -66,9 +66,9 @@ def _inspect_each(call: Call, meter: Meter) -> None:
                 inspect(source, call)
 
 
-def _is_anothers(source: str, call: Call, meter: Meter) -> bool:
+def _is_anothers(source: str, name: str, call: Call, meter: Meter) -> bool:
     """Whether this shard leaves it to another."""
-    settings, name = call.settings, name_of(source, call.settings)
+    settings = call.settings
     if settings.share is None or name in settings.share or not re.fullmatch(settings.defers, name):
         return False
     return "-o" in call.arguments and not _may_be_a_check(source, call, meter)
@@ -76,7 +76,9 @@ def _is_anothers(source: str, call: Call, meter: Meter) -> bool:
 
 def _may_be_a_check(source: str, call: Call, meter: Meter) -> bool:
     """A build that tries a flag, a header or a function out must get the true answer."""
-    code = read_file(source) if os.path.isfile(source) else b"main("
+    if not os.path.isfile(source):
+        return True
+    code = read_file(source)
     if re.search(rb"\bmain\s*\(", code):
         return True
     if len(code) > _LARGEST_CHECK:
@@ -122,8 +124,10 @@ def _one_object(source: str, call: Call, meter: Meter) -> str:
     if seen and seen.inputs.digest and call.settings.ccache and not call.is_nvcc:
         return "hit" if _through_ccache(call, seen.inputs.digest, meter) else _missed(seen, call, meter)
     meter.run_as_asked("nvcc" if call.is_nvcc else "compiler", call.command, call.variables)
+    if seen and not seen.inputs.digest:
+        return _missed(seen, call, meter)
     meter.facts["reason"] = "wheelyard cannot follow its command, so the compiler ran as asked"
-    return _missed(seen, call, meter) if seen and not seen.inputs.digest else "uncached"
+    return "uncached"
 
 
 def _needs_inspecting(call: Call) -> bool:

@@ -83,10 +83,8 @@ class TorchCxx:
         if not count:
             return b""
         header = text.joined("torch", pieces[:count])
-        if _leaves_a_pragma_in_force(header):
-            return b""
         path = os.path.join(self._folder, digest_of(header, os.fsencode("\0".join([self._call.program, *self._flags]))))
-        if not os.path.exists(f"{path}.gch") and not (self._pays(path) and self._precompile(header, path)):
+        if not os.path.exists(f"{path}.gch") and not self._precompile(header, path):
             return b""
         self._meter.facts["is_precompiled"] = True
         start = text.first_line(self._source) + b'#pragma GCC pch_preprocess "%s.gch"\n' % os.fsencode(path)
@@ -110,6 +108,8 @@ class TorchCxx:
         return not _is_first(f"{path}.seen") and later >= _FEWEST_LATER_FILES and _is_first(f"{path}.begun")
 
     def _precompile(self, header: bytes, path: str) -> bool:
+        if _leaves_a_pragma_in_force(header) or not self._pays(path):
+            return False
         write_file(f"{path}.h", header)
         command = [self._call.program, *self._flags, "-fpreprocessed", "-x", "c++-header", f"{path}.h"]
         try:
