@@ -1,13 +1,14 @@
 """Real projects built cold by `wheelyard build`, beside a loop of `uv build`, and that loop under sccache.
 
-Usage: python benchmarks/kernels.py flash-attention|one-variant|pytorch_scatter|pytorch3d SOURCES [--ours]
+Usage: python benchmarks/kernels.py flash-attention|pytorch_scatter|pytorch3d SOURCES [ours|times|bytes]
 
-SOURCES is a checkout or an unpacked source archive of that project (flash-attention for one-variant);
-it is copied, and not changed. All sides have
+SOURCES is a checkout or an unpacked source archive of that project; it is copied, and not changed. All sides have
 their downloads already, use the same interpreters and this machine's g++ and CUDA 13.0, and may use every core.
-With --ours, the peers and the build with no cache are left out.
+`times` times all sides, and `ours` leaves the peers out. `bytes` builds what was last timed with no cache, and
+requires the same binaries. With none of the three, `times` and `bytes` both run.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -16,7 +17,9 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from wheelyard.files import cache_dir
@@ -35,7 +38,7 @@ FLASH_SETUP = """
 import os
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
-flags = ["-O3", "--expt-relaxed-constexpr", "--expt-extended-lambda", "--use_fast_math"]
+flags = ["-O3", "--expt-relaxed-constexpr", "--expt-extended-lambda", "--use_fast_math", "--threads", "4"]
 for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS"):
     flags.append(f"-U__CUDA_NO_{name}__")
 folders = [os.path.abspath(f"csrc/{name}") for name in ("flash_attn", "flash_attn/src", "cutlass/include")]
@@ -74,15 +77,25 @@ class Matrix:
 class Comparison:
     def __init__(self, project: Path, folder: Path) -> None:
         self.project, self.folder = project, folder
+        self.binaries: dict[str, dict[str, dict[str, str]]] = {}
+        """Their digests, by config, variant and file."""
 
-    def ours(self, matrix: Matrix, name: str, *, is_cached: bool = True) -> tuple[Timing, list[dict]]:
-        config, result = self.folder / f"{name}.toml", self.folder / f"{name}.json"
-        config.write_text(f"{matrix.config()}compiler-cache = {str(is_cached).lower()}\n")
-        command = ["wheelyard", "build", self.project, "--config", config, "-w", self.folder / name, "--json"]
+    def ours(self, matrix: Matrix) -> tuple[Timing, list[dict]]:
+        timing, wheels = self._build(matrix.config())
+        self.binaries[matrix.config()] = {wheel["variant"]: digests_of(wheel["wheel"]) for wheel in wheels}
+        for wheel in wheels:
+            print(f"  {wheel['variant']:40}{wheel['seconds']:7.1f} s  {wheel['compile_seconds']}")
+        print(f"  wheelyard: {timing.seconds:.1f} s", flush=True)
+        return timing, wheels
+
+    def _build(self, config: str, *flags: str) -> tuple[Timing, list[dict]]:
+        file, result = self.folder / "config.toml", self.folder / "result.json"
+        file.write_text(config)
+        command = ["wheelyard", "build", self.project, "--config", file, "-w", self.folder / "wheels", "--json", *flags]
         script = f"{shlex.join(map(str, command))} > {shlex.quote(str(result))}"
-        return race({name: ["sh", "-c", script]}, 1)[name], json.loads(result.read_text())["wheels"]
+        return race({"ours": ["sh", "-c", script]}, 1)["ours"], json.loads(result.read_text())["wheels"]
 
-    def loop(self, matrix: Matrix, *, with_sccache: bool = False) -> Timing:
+    def loop(self, matrix: Matrix, *, with_sccache: bool = False) -> list[Timing]:
         """Each variant in one place, with one path to its environment, which gives sccache its best chance."""
         variables = {"MAX_JOBS": str(os.cpu_count()), "TORCH_NO_COMPILER_WRAPPER": "1", "CUDA_HOME": CUDA_HOME}
         if matrix.archs:
@@ -90,16 +103,20 @@ class Comparison:
         if with_sccache:
             variables |= {"PYTORCH_NVCC": f"sccache {CUDA_HOME}/bin/nvcc", "SCCACHE_DIR": str(self.folder / "sccache")}
             variables |= {"SCCACHE_SERVER_UDS": str(self.folder / "socket"), "CXX": str(self._sccache_wrapper())}
-        lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-        lines.append("trap 'sccache --show-stats > sccache.txt; sccache --stop-server' EXIT" if with_sccache else "")
-        for torch in matrix.torches:
-            for python in matrix.pythons:
-                lines += [
-                    environment_script(python, torch, matrix),
-                    f"rm -rf copy; cp -r {shlex.quote(str(self.project))} copy",
-                    "PATH=$PWD/env/bin:$PATH uv build -q --wheel --no-build-isolation -p env/bin/python -o loop copy",
-                ]
-        return race({"loop": ["env", "-C", self.folder, "sh", "-ec", "\n".join(lines)]}, 1)["loop"]
+        env = ["env", "-C", self.folder, *(f"{name}={value}" for name, value in variables.items())]
+        timings = []
+        try:
+            for torch, python in product(matrix.torches, matrix.pythons):
+                script = f"""{environment_script(python, torch, matrix)}
+                rm -rf copy; cp -r {shlex.quote(str(self.project))} copy
+                PATH=$PWD/env/bin:$PATH uv build -q --wheel --no-build-isolation -p env/bin/python -o loop copy"""
+                timings.append(race({"loop": [*env, "sh", "-ec", script]}, 1)["loop"])
+                print(f"  uv build, Python {python}, torch {torch}: {timings[-1].seconds:.1f} s", flush=True)
+        finally:
+            if with_sccache:
+                stats = subprocess.run([*env, "sccache", "--stop-server"], capture_output=True, text=True, check=False)
+                print(*re.findall(r"^(?:Version .*|Cache (?:hits|misses) [^r]*?\d+$)", stats.stdout, re.M), sep="\n")
+        return timings
 
     def _sccache_wrapper(self) -> Path:
         wrapper = self.folder / "g++"
@@ -112,18 +129,16 @@ class Comparison:
         kind, kernels = ("CUDA", ["k.cu"]) if matrix.archs else ("Cpp", [])
         files = {"setup.py": SMALL_SETUP % (kind, kernels), "k.cu": "__global__ void k() {}"}
         small = write(self.folder / "small", files | {"pyproject.toml": BUILD_SYSTEM, "binding.cpp": BINDING})
-        Comparison(small, self.folder).ours(matrix, "warm-up")
+        Comparison(small, self.folder)._build(matrix.config())
         scripts = [environment_script(python, torch, matrix) for python in matrix.pythons for torch in matrix.torches]
         subprocess.run(["sh", "-ec", "\n".join(scripts)], cwd=self.folder, check=True)
         empty_caches()
 
-    def require_same_bytes(self, matrix: Matrix, cached: list[dict]) -> list[dict]:
-        _, uncached = self.ours(matrix, "uncached", is_cached=False)
-        for one, other in zip(cached, uncached, strict=True):
-            if binaries(one["wheel"]) != binaries(other["wheel"]):
-                sys.exit(f"{one['variant']}: the binaries differ from those of a build with no cache")
-        print(f"  the binaries of {len(cached)} variants equal those of a build with no cache", flush=True)
-        return uncached
+    def require_same_bytes(self, config: str, variant: str, digests: dict[str, str]) -> None:
+        _, [uncached] = self._build(f"{config}compiler-cache = false\n", "--only", variant)
+        if digests_of(uncached["wheel"]) != digests:
+            sys.exit(f"{variant}: the binaries differ from those of a build with no cache")
+        print(f"  {variant}: all {len(digests)} binaries equal those of a build with no cache", flush=True)
 
 
 def environment_script(python: str, torch: str, matrix: Matrix) -> str:
@@ -140,20 +155,18 @@ def environment_script(python: str, torch: str, matrix: Matrix) -> str:
     export CPATH=$PWD/env/lib/python{python}/site-packages/nvidia/cu13/include"""
 
 
-def binaries(wheel: str) -> dict[str, bytes]:
+def digests_of(wheel: str) -> dict[str, str]:
     with zipfile.ZipFile(wheel) as archive:
-        found = {name: archive.read(name) for name in archive.namelist() if name.endswith(".so")}
-    assert found
-    return found
+        names = [name for name in archive.namelist() if name.endswith(".so")]
+        assert names
+        return {name: hashlib.sha256(archive.read(name)).hexdigest() for name in names}
 
 
-def show(wheels: list[dict]) -> None:
-    for wheel in wheels:
-        print(f"  {wheel['variant']:40}{wheel['seconds']:7.1f} s  {wheel['compile_seconds']}", flush=True)
+def total(timings: list[Timing]) -> Timing:
+    return Timing([sum(timing.seconds for timing in timings)], max(timing.peak_mb for timing in timings))
 
 
-def few_kernels(sources: Path, folder: Path) -> Path:
-    project = folder / "project"
+def few_kernels(sources: Path, project: Path) -> Path:
     for name in ("csrc/flash_attn", "csrc/cutlass/include"):
         shutil.copytree(sources / name, project / name)
     return write(
@@ -161,86 +174,85 @@ def few_kernels(sources: Path, folder: Path) -> Path:
     )
 
 
-def flash_attention(sources: Path, folder: Path, with_peers: bool) -> None:
-    project = few_kernels(sources, folder)
-    matrix, comparison = Matrix(PYTHONS, ("2.12.1", "2.13.0", "2.14.1"), ("8.0", "9.0")), Comparison(project, folder)
+def all_of_it(sources: Path, project: Path) -> Path:
+    return shutil.copytree(sources, project, ignore=shutil.ignore_patterns(".git"))
+
+
+def flash_attention(comparison: Comparison, with_peers: bool) -> None:
+    """The matrix, then its last variant alone and cold, and then that with one more architecture."""
+    matrix = Matrix(PYTHONS, ("2.12.1", "2.13.0", "2.14.1"), ("8.0", "9.0"))
     comparison.warm_up(matrix)
-    timing, wheels = comparison.ours(matrix, "wheelyard")
-    show(wheels)
-    print(f"  wheelyard: {timing.seconds:.1f} s", flush=True)
+    ours, wheels = comparison.ours(matrix)
+    loop = comparison.loop(matrix) if with_peers else []
+    empty_caches()
+    last = replace(matrix, pythons=matrix.pythons[-1:], torches=matrix.torches[-1:])
+    alone, [cold] = comparison.ours(last)
+    more, _ = comparison.ours(replace(last, archs=("8.0", "8.9", "9.0")))
+    third = wheels[-len(matrix.pythons)]
+    spent, whole = (sum(wheel["compile_seconds"].values()) for wheel in (third, cold))
+    print(f"  the third torch's compiles take {spent / whole:.0%} of a cold build's")
+    print(f"  its first variant takes {third['seconds'] / cold['seconds']:.0%}", flush=True)
     if not with_peers:
         return
-    timings = {"wheelyard": timing, "loop": comparison.loop(matrix)}
-    report(f"flash-attention, {len(wheels)} variants", timings, "loop")
-    timings["loop under sccache"] = comparison.loop(matrix, with_sccache=True)
-    report(f"flash-attention, {len(wheels)} variants", timings, "loop under sccache")
-    print(
-        *re.findall(r"^(?:Version .*|Cache (?:hits|misses) +\d+)", (folder / "sccache.txt").read_text(), re.M), sep="\n"
-    )
-    uncached = comparison.require_same_bytes(matrix, wheels)
-    third = max(range(len(wheels)), key=lambda at: ("torch2.14" in wheels[at]["variant"], wheels[at]["seconds"]))
-    ours, whole = (sum(run[third]["compile_seconds"].values()) for run in (wheels, uncached))
-    print(f"  the third torch's compiles: {ours:.0f} s, {ours / whole:.0%} of those with no cache")
+    timings = {"wheelyard": alone, "one more architecture": more, "uv build": loop[-1]}
+    report("flash-attention, one variant", timings, "uv build")
+    timings = {"wheelyard": ours, "loop": total(loop)}
+    report("flash-attention, 9 variants", timings, "loop")
+    timings["loop under sccache"] = total(comparison.loop(matrix, with_sccache=True))
+    report("flash-attention, 9 variants", timings, "loop under sccache")
 
 
-def pytorch_scatter(sources: Path, folder: Path, with_peers: bool) -> None:
-    project = shutil.copytree(sources, folder / "project", ignore=shutil.ignore_patterns(".git"))
-    matrix, comparison = Matrix(PYTHONS, ("2.14.1",), ("8.0", "8.6", "9.0")), Comparison(project, folder)
+def pytorch_scatter(comparison: Comparison, with_peers: bool) -> None:
+    matrix = Matrix(PYTHONS, ("2.14.1",), ("8.0", "8.6", "9.0"))
     comparison.warm_up(matrix)
-    timing, wheels = comparison.ours(matrix, "wheelyard")
-    show(wheels)
+    ours, wheels = comparison.ours(matrix)
     first, second = (
         sum(seconds for source, seconds in wheel["source_seconds"].items() if source.endswith(".cu"))
         for wheel in wheels[:2]
     )
-    print(f"  wheelyard: {timing.seconds:.1f} s")
     print(f"  .cu files: {first:.0f} s, then {second:.0f} s for the second Python, {second / first:.0%}", flush=True)
     if with_peers:
-        report("pytorch_scatter, 3 variants", {"wheelyard": timing, "loop": comparison.loop(matrix)}, "loop")
-        comparison.require_same_bytes(matrix, wheels)
+        report("pytorch_scatter, 3 variants", {"wheelyard": ours, "loop": total(comparison.loop(matrix))}, "loop")
 
 
-def pytorch3d(sources: Path, folder: Path, with_peers: bool) -> None:
-    project = shutil.copytree(sources, folder / "project", ignore=shutil.ignore_patterns(".git"))
-    matrix, comparison = Matrix(PYTHONS[:1], ("2.13.0",)), Comparison(project, folder)
+def pytorch3d(comparison: Comparison, with_peers: bool) -> None:
+    matrix = Matrix(PYTHONS[:1], ("2.13.0",))
     comparison.warm_up(matrix)
-    timing, wheels = comparison.ours(matrix, "wheelyard")
-    show(wheels)
+    ours, _ = comparison.ours(matrix)
     if with_peers:
-        report("pytorch3d, one CPU variant", {"wheelyard": timing, "uv build": comparison.loop(matrix)}, "uv build")
-        comparison.require_same_bytes(matrix, wheels)
+        timings = {"wheelyard": ours, "uv build": total(comparison.loop(matrix))}
+        report("pytorch3d, one CPU variant", timings, "uv build")
 
 
-def one_variant(sources: Path, folder: Path, with_peers: bool) -> None:
-    """Of flash-attention, and then with one more architecture."""
-    matrix, comparison = (
-        Matrix(PYTHONS[:1], ("2.14.1",), ("8.0", "9.0")),
-        Comparison(few_kernels(sources, folder), folder),
-    )
-    comparison.warm_up(matrix)
-    timing, wheels = comparison.ours(matrix, "wheelyard")
-    timings = {"wheelyard": timing}
-    timings["one more architecture"], more = comparison.ours(replace(matrix, archs=("8.0", "8.9", "9.0")), "more")
-    show([*wheels, *more])
-    if with_peers:
-        report("flash-attention, one variant", timings | {"uv build": comparison.loop(matrix)}, "uv build")
-        comparison.require_same_bytes(matrix, wheels)
+@dataclass(frozen=True)
+class Case:
+    project: Callable[[Path, Path], Path]
+    time: Callable[[Comparison, bool], None]
 
 
-COMPARISONS = {
-    "flash-attention": flash_attention,
-    "one-variant": one_variant,
-    "pytorch_scatter": pytorch_scatter,
-    "pytorch3d": pytorch3d,
+CASES = {
+    "flash-attention": Case(few_kernels, flash_attention),
+    "pytorch_scatter": Case(all_of_it, pytorch_scatter),
+    "pytorch3d": Case(all_of_it, pytorch3d),
 }
 
 
-def main(name: str, sources: str, *flags: str) -> None:
+def main(name: str, sources: str, part: str = "") -> None:
+    saved = cache_dir("benchmarks") / f"{name}.json"
     # A cache of its own, because the comparison empties parts of it.
     os.environ["WHEELYARD_CACHE_DIR"] = str(cache_dir("benchmarks", "build-cache"))
     os.environ["UV_CACHE_DIR"] = str(cache_dir("uv"))
     with workspace() as folder:
-        COMPARISONS[name](Path(sources), folder, "--ours" not in flags)
+        comparison = Comparison(CASES[name].project(Path(sources), folder / "project"), folder)
+        if part != "bytes":
+            try:
+                CASES[name].time(comparison, part != "ours")
+            finally:
+                saved.write_text(json.dumps(comparison.binaries))
+        if part in ("", "bytes"):
+            for config, variants in json.loads(saved.read_text()).items():
+                for variant, digests in variants.items():
+                    comparison.require_same_bytes(config, variant, digests)
 
 
 if __name__ == "__main__":

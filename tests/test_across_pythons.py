@@ -143,7 +143,7 @@ def test_a_header_that_enough_files_share_is_precompiled(project):
     sources["s3.cpp"] = f"#define FACTOR 2\n{sources['s3.cpp']}"
     given = {name: [name] for name in sources}, sources | {"torch-headers/torch/all.h": CLOSED_PRAGMAS + LARGE_HEADER}
     made = project.make(*given)
-    assert [one.is_precompiled for one in made.compiles] == [False, True, True, False, True, True, True]
+    assert [one.is_precompiled for one in made.compiles] == [True, True, True, False, True, True, True]
     assert made.objects == project.make(*given, cache=False).objects
 
 

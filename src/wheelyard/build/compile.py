@@ -123,10 +123,14 @@ class Workshop:
         settings |= {"project": str(job.project_copy), "original": str(job.project.root)}
         if "PYTORCH_NVCC" in self.variables and "CUDACXX" in self.variables:
             settings["programs"] = {self.variables["CUDACXX"]: self.variables["PYTORCH_NVCC"]}
-        # Only compilers with a launcher wait for their turn, and without a history the order is ninja's anyway.
+        # Only compilers with a launcher wait for their turn.
         has_launchers = bool(job.run.job_server) and (not job.tools.toolkit or job.tools.toolkit.kind == "cuda")
-        if has_launchers and job.run.history and "MAX_JOBS" not in job.settings.env:
-            settings["ninja"] = {"variable": NINJA_FAILED, "folder": str(folder / "keys")}
+        if has_launchers and "MAX_JOBS" not in job.settings.env:
+            settings["ninja"] = {
+                "variable": NINJA_FAILED,
+                "folder": str(folder / "keys"),
+                "launchers": f"{folder}/bin/",
+            }
         (folder / "startup.json").write_text(json.dumps(settings), "ascii")
         shutil.copyfile(Path(__file__).with_name("startup.py"), self.environment.site / "_wheelyard_startup.py")
         self.environment.run_at_startup(f"import _wheelyard_startup as s; s.start({str(folder / 'startup.json')!a})")

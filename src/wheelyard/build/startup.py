@@ -50,12 +50,21 @@ def _watch_commands(programs: dict[str, str], ninja: dict[str, str] | None) -> N
         if words and words[0] in programs:
             args = [programs[words[0]], *args[1:]]
         # As torch calls it. With all its files waiting at once, the job server can choose the longest.
-        if ninja and words[:-1] == ["ninja", "-v", "-j"] and words[-1].isdecimal() and options.get("env"):
+        is_torchs = words[:-1] == ["ninja", "-v", "-j"] and words[-1].isdecimal() and options.get("env")
+        if ninja and is_torchs and _has_only_launchers(options.get("cwd") or ".", ninja["launchers"]):
             args = [*words[:-1], str(max(int(words[-1]), _MOST_WAITING))]
             options["env"] = {**options["env"], ninja["variable"]: f"{ninja['folder']}/{os.urandom(8).hex()}"}
         usual(self, args, *rest, **options)
 
     subprocess.Popen.__init__ = start_wrapper  # type: ignore[method-assign]
+
+
+def _has_only_launchers(build_folder: str, launchers: str) -> bool:
+    """A compiler that setup.py has chosen by its own path would not wait for its turn."""
+    with contextlib.suppress(OSError), open(f"{build_folder}/build.ninja", "rb") as file:  # noqa: PTH123
+        compilers = re.findall(rb"^(?:cxx|nvcc|sycl) = (.*)", file.read(), re.M)
+        return bool(compilers) and all(os.fsdecode(name).lstrip("'").startswith(launchers) for name in compilers)
+    return False
 
 
 def _compile_in_place() -> None:

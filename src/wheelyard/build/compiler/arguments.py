@@ -5,6 +5,8 @@ import re
 
 from wheelyard.build.compiler.settings import LauncherSettings
 
+# gcc first collects its garbage at twice this many kilobytes. Until then, torch's headers leave little of it.
+LATE_COLLECTION = "--param=ggc-min-heapsize=1048576"
 _SOURCE = re.compile(r".*\.(c|cc|cp|cpp|cxx|c\+\+|C|CPP|cu|m|mm|S)", re.DOTALL)
 _OUTPUT_OPTIONS = ("-o", "--output-file", "-MF", "-MT", "-MQ", "-MJ", "--dependency-output", "--dependency-target-name")
 _JOINED_TO_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ", "-Wp,-M")

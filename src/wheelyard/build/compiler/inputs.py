@@ -5,7 +5,9 @@ import marshal
 import os
 import re
 import subprocess
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -169,6 +171,16 @@ def read_file(path: str) -> bytes:
 def write_file(path: str, data: bytes) -> None:
     with open(path, "wb") as file:
         file.write(data)
+
+
+@contextmanager
+def locked(path: str) -> Iterator[None]:
+    with open(path, "wb") as lock:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class _Contents:

@@ -7,6 +7,7 @@ again. A header that appears, or hides another, is at one of them.
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 # With -dI the preprocessor repeats each #include, with its macros expanded. A marker with the flag 1 enters a file,
@@ -66,24 +67,37 @@ def read_includes(preprocessed: bytes, source: str) -> Includes:
 
 def paths_tried(includes: Includes, folders: Iterable[str], texts: list[bytes]) -> set[str]:
     """`texts` are those of the files that were read. A missing folder stands for all that would be in it."""
-    if any(_NOT_FROM_FILES.search(_without_comments(text)) for text in texts if _NOT_FROM_FILES.search(text)):
+    suspects = [text for text in texts if b"__DATE__" in text or b"__TIME" in text or b"embed" in text]
+    if any(_NOT_FROM_FILES.search(_without_comments(text)) for text in suspects if _NOT_FROM_FILES.search(text)):
         raise UnknownLookup
     names, paths = set(includes.names), includes.files | includes.nearby
     for name, is_quoted in _probed_names(texts):
         names.add(name)
         if is_quoted:
             paths |= {os.path.join(os.path.dirname(file), name) for file in includes.files}
-    paths |= {os.path.join(folder, name) for folder in folders for name in names}
-    is_folder: dict[str, bool] = {"": True, "/": True}
     tried = set()
-    for path in paths:
-        while not is_folder.get(parent := os.path.dirname(path)):
-            if parent not in is_folder and os.path.isdir(parent):
-                is_folder[parent] = True
-            else:
-                is_folder[parent], path = False, parent
-        tried.add(path)
+    for folder, wanted in [("", _by_folder(paths)), *zip(folders, repeat(_by_folder(names)))]:
+        for inner, leaves in wanted.items():
+            path = os.path.join(folder, inner)
+            if _is_folder(path):
+                start = os.path.join(path, "")
+                tried.update([start + leaf for leaf in leaves])
+                continue
+            while not _is_folder(os.path.dirname(path)):
+                path = os.path.dirname(path)
+            tried.add(path.rstrip("/"))
     return tried
+
+
+def _by_folder(paths: set[str]) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for folder, leaf in map(os.path.split, paths):
+        grouped.setdefault(folder, []).append(leaf)
+    return grouped
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path or ".")
 
 
 def _probed_names(texts: list[bytes]) -> set[tuple[str, bool]]:

@@ -8,7 +8,7 @@ from wheelyard.build.compiler.origins import Origin, Origins
 from wheelyard.build.compiler.text import Piece, Unit
 
 _LITERAL = re.compile(rb"""R"([^\s()\\"]{0,16})\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'""", re.S)
-_NAMES_PYTHON = re.compile(rb"\b(?:_?Py[A-Z_]|THP[A-Z]|pybind11\b|py\s*::)")
+NAMES_PYTHON = re.compile(rb"\b(?:_?Py[A-Z_]|THP[A-Z]|pybind11\b|py\s*::)")
 _USUAL_ALIAS = re.compile(rb"\bnamespace\s+py\s*=\s*(?:::)?pybind11\s*;")
 _FOR_THE_ALIAS = Piece("<built-in>", 1, True, b"namespace pybind11 {}")
 _ACTS_UNCALLED = re.compile(rb"(?:__attribute__\s*\(\(|gnu::)[\w\s,]*?\b_*(?:constructor|destructor|used|global)_*\b")
@@ -61,7 +61,7 @@ def without_python(unit: Unit, origins: Origins) -> list[Piece]:
     dropped = _files_that_need_python(unit, origins)
     kept = [piece for piece in unit.pieces if piece.file not in dropped]
     own = _LITERAL.sub(b'""', b"\n".join(piece.text for piece in kept if _is_users(piece, origins)))
-    if _NAMES_PYTHON.search(_USUAL_ALIAS.sub(b"", own)):
+    if NAMES_PYTHON.search(_USUAL_ALIAS.sub(b"", own)):
         return []
     code = b"\n".join(piece.text if piece.file in dropped else _GAP for piece in unit.pieces)
     try:
@@ -111,7 +111,7 @@ def _names_declared(code: bytes) -> _Names:
             raise _NotUnderstood
         functions = set() if outline.startswith(b"typedef") else set(_FUNCTION_NAME.findall(outline)) - _KEYWORDS
         names.any_kind.update(functions)
-        if not _NAMES_PYTHON.search(whole.partition(b"{")[0]):
+        if not NAMES_PYTHON.search(whole.partition(b"{")[0]):
             names.overloads.update(functions)
         # At the top, a type or a constant hides nothing.
         if namespace and outline.startswith((b"enum", b"typedef")):

@@ -3,16 +3,15 @@
 import os
 import re
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from wheelyard.build.compiler.arguments import is_inside, path_maps, value_of, without_options
+from wheelyard.build.compiler.arguments import LATE_COLLECTION, is_inside, path_maps, value_of, without_options
 from wheelyard.build.compiler.call import Call
 from wheelyard.build.compiler.device_code import PROBE_FLAG, Program, without_counters
-from wheelyard.build.compiler.inputs import digest_of, read_file, write_file
+from wheelyard.build.compiler.inputs import digest_of, locked, read_file, write_file
 from wheelyard.build.compiler.inspection import Inspection
 from wheelyard.build.compiler.meter import Meter, StepFailed
 from wheelyard.build.compiler.nvcc import Steps
@@ -80,16 +79,17 @@ class Replay:
     def _host(self) -> bytes:
         before = set(os.listdir(self._steps.folder))
         program, *arguments = self._steps.host
-        maps = path_maps(self._settings) if self._maps_paths(program) else []
-        messages = self._run([program, *maps, *arguments], "compiler")
+        maps = path_maps(self._settings) if self._is_among(program, self._settings.maps_paths) else []
+        tuning = [LATE_COLLECTION] if self._is_among(program, self._settings.gnu) else []
+        messages = self._run([program, *maps, *tuning, *arguments], "compiler")
         # nvcc would have put anything else beside the object.
         if set(os.listdir(self._steps.folder)) != before | {OBJECT}:
             raise NotReplayable
         return messages
 
-    def _maps_paths(self, compiler: str) -> bool:
+    def _is_among(self, compiler: str, compilers: list[str]) -> bool:
         found = shutil.which(compiler, path=self._variables.get("PATH")) or compiler
-        return os.path.realpath(found) in map(os.path.realpath, self._settings.maps_paths)
+        return os.path.realpath(found) in map(os.path.realpath, compilers)
 
     def _words_of(self, command: list[str]) -> list[bytes]:
         """With the contents of the step's inputs, and not their names, which follow the architectures."""
@@ -217,11 +217,7 @@ class Replay:
         """Its name follows from the command, since it can end up in the object. Equal commands take turns."""
         folder = self._steps.folder
         os.makedirs(os.path.dirname(folder), exist_ok=True)
-        with open(f"{folder}.lock", "wb") as lock:
-            if sys.platform != "win32":
-                import fcntl
-
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(f"{folder}.lock"):
             shutil.rmtree(folder, ignore_errors=True)
             os.mkdir(folder)
             try:

@@ -47,8 +47,8 @@ class LauncherSettings(NamedTuple):
     """The socket that hands out the run's jobs. Empty if there is none."""
     probes: bool
     """Whether the matrix has another torch that could share this one's device code."""
-    cpp_files: int
-    """How many the project has."""
+    cpp_files: list[str]
+    """Those of the project that may be built, by their places in its tree."""
     share: list[str] | None
     """The sources that this shard compiles. None if the build is whole."""
     defers: str

@@ -94,7 +94,7 @@ def _write_settings(
         toolkits=[str(tools.toolkit.home)] if tools.toolkit and tools.toolkit.home else [],
         queue=job.run.job_server,
         probes=bool(tools.ccache) and job.variant.name in job.run.probing,
-        cpp_files=sum(not _NOT_BUILT.search(name) for name in job.run.sources.with_suffix(".cc", ".cpp", ".cxx")),
+        cpp_files=[name for name in job.run.sources.with_suffix(".cc", ".cpp", ".cxx") if not _NOT_BUILT.search(name)],
         share=job.share.sources if job.share else None,
         defers=job.share.defers if job.share else "",
     ).save(str(folder / "launcher.json"))
