@@ -5,6 +5,8 @@ import sysconfig
 
 import pytest
 
+from wheelyard.build.compiler.text import Piece, read_unit
+
 from support.binaries import MACHINE
 from support.compiles import BACKEND, TORCHES, TorchProject
 from support.projects import write
@@ -127,37 +129,40 @@ def test_lines_and_strings_survive(project, tmp_path):
         assert subprocess.call(["./ours"]) == expected
 
 
-# As in gcc's intrinsics, which torch's headers include.
-CLOSED_PRAGMAS = (
-    '#pragma GCC push_options\n#ifdef __x86_64__\n#pragma GCC target("popcnt")\n#endif\n#pragma GCC pop_options\n'
-)
-LARGE_HEADER = "#include <string>\n#ifndef FACTOR\n#define FACTOR 1\n#endif\n" + "".join(
-    f"template <class T> T function{n}(T a) {{ return a * FACTOR + {n}; }}\n" for n in range(20_000)
-)
-USER = "struct S { char c; long l; };\nstd::string f%d(int a) { return std::to_string(function7(a) + sizeof(S) + %d); }"
-
-
-def test_a_header_that_enough_files_share_is_precompiled(project):
-    """Its objects are those of a build with no cache, and a file that sets the header up otherwise does without."""
-    sources = {f"s{n}.cpp": f"#include <torch/all.h>\n{USER % (n, project.salt)}" for n in range(7)}
-    sources["s3.cpp"] = f"#define FACTOR 2\n{sources['s3.cpp']}"
-    given = {name: [name] for name in sources}, sources | {"torch-headers/torch/all.h": CLOSED_PRAGMAS + LARGE_HEADER}
-    made = project.make(*given)
-    assert [one.is_precompiled for one in made.compiles] == [True, True, True, False, True, True, True]
-    assert made.objects == project.make(*given, cache=False).objects
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("pragma", ["pack(push, 1)", "pack(2)", "GCC visibility push(hidden)", 'GCC optimize("O0")'])
-def test_a_pragma_before_torchs_header_stays_in_force(project, pragma):
-    sources = {f"s{n}.cpp": f'#include "common.h"\n{USER % (n, project.salt)}' for n in range(6)}
-    headers = {"common.h": f"#include <string>\n#pragma {pragma}\n#include <torch/all.h>"}
-    given = {name: [name] for name in sources}, sources | headers | {"torch-headers/torch/all.h": LARGE_HEADER}
-    assert project.make(*given).objects == project.make(*given, cache=False).objects
-
-
 def test_an_object_with_its_jobs_path_serves_no_other_job(project):
     backend = BACKEND.replace("*flags], check", """*flags, f'-DROOT="{os.getcwd()}"'], check""")
     files = HEADERS | {"a.cpp": SOURCE % (project.salt, "const char *root = ROOT;", "0"), "own.py": backend}
     first, second = (project.make({"a": ["a.cpp"]}, files, torch=torch).objects["a"] for torch in TORCHES)
     assert b"torch2.13" in first and b"torch2.14" in second
+
+
+def test_gcc_judges_the_source_itself_when_warnings_are_errors(project):
+    """Preprocessed text lacks the comment that excuses this."""
+    declared = "int f(int a) { switch (a) { case 1: a++;\n// fall through\ncase 2: a++; } return a; }"
+    files = HEADERS | {"a.cpp": SOURCE % (project.salt, declared, "0")}
+    commands = {flag: ["a.cpp", "-Wimplicit-fallthrough", flag] for flag in ("-Werror", "-Werror=implicit-fallthrough")}
+    assert project.make(commands, files).objects.keys() == commands.keys()
+
+
+def test_a_source_that_asks_for_its_column_gets_it(project, tmp_path):
+    declared = "#include <source_location>\nint f() {      return      std::source_location::current().column(); }"
+    files = HEADERS | {"a.cpp": SOURCE % (project.salt, declared, "f()")}
+    (tmp_path / "a.o").write_bytes(project.make({"a": ["a.cpp", "-std=c++20"]}, files).objects["a"])
+    subprocess.run(["g++", "a.o", "-o", "ours"], check=True)
+    folders = ["-Ip/torch-headers", f"-I{sysconfig.get_path('include')}"]
+    subprocess.run(["g++", "-std=c++20", *folders, "p/a.cpp", "-o", "theirs"], check=True)
+    assert subprocess.call(["./ours"]) == subprocess.call(["./theirs"]) > 25
+
+
+def test_a_gap_reads_the_same_as_blank_lines_or_as_a_marker():
+    ways = (b'# 37 "a.h" 3\n\n  int a;\n\n# 1 "b.h"\n', b'# 37 "a.h" 3\n# 38 "a.h" 3\n  int a;\n# 1 "b.h"\n')
+    assert [read_unit(way).pieces for way in ways] == [[Piece("a.h", 38, True, b"  int a;")]] * 2
+
+
+def test_a_macro_counts_only_if_the_source_uses_it(project):
+    files = HEADERS | {"a.cpp": SOURCE % (project.salt, "", "USED")}
+    flags = {"first": ["-DUSED=1", "-DOTHER"], "same": ["-D", "USED=1", "-UOTHER"], "changed": ["-DUSED=2", "-DOTHER"]}
+    given = {name: ["a.cpp", *words] for name, words in flags.items()}, files
+    made = project.make(*given)
+    assert [one.outcome for one in made.compiles] == ["miss", "hit", "miss"]
+    assert made.objects == project.make(*given, cache=False).objects

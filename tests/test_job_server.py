@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from wheelyard.build.compiler.arguments import with_link_jobs
 from wheelyard.build.history import Compile, History, Setting
 from wheelyard.build.jobserver import JobServer, Limits
 
@@ -75,13 +76,22 @@ def test_memory_limits_the_jobs_and_one_always_runs(history):
         launchers.close()
 
 
-def test_a_projects_own_parallelism_stays_within_the_budget(cli, tmp_path, monkeypatch):
+# As torch calls ninja, which wheelyard lets start all files at once only if they will wait for their turn.
+NINJA_WITH_ITS_OWN_COMPILER = """
+    lines = ["cxx = COMPILER", "rule compile", "  command = $cxx -MD -c $in"]
+    open("build.ninja", "w").write("\\n".join([*lines, *(f"build s{n}.o: compile s{n}.c" for n in range(6)), ""]))
+    subprocess.run(["ninja", "-v", "-j", os.environ["MAX_JOBS"]], env=os.environ)"""
+
+
+@pytest.mark.parametrize("call", ["\n    os.system('make -j8')", NINJA_WITH_ITS_OWN_COMPILER], ids=["make", "ninja"])
+def test_a_projects_own_parallelism_stays_within_the_budget(cli, tmp_path, monkeypatch, call):
     script = f'#!/bin/sh\ncase "$*" in *-MD*) echo + >> {tmp_path}/log; sleep 0.3; echo - >> {tmp_path}/log;; esac\nexec gcc "$@"'
-    backend = "import os\ndef build_wheel(*_, **__):\n    os.system('make -j8')\n    raise SystemExit('made')"
+    call = call.replace("COMPILER", str(tmp_path / "counting-gcc"))
+    backend = f"import os, subprocess\ndef build_wheel(*_, **__):{call}\n    raise SystemExit('made')"
     files = {f"p/s{n}.c": f"long f{n}(void) {{ return {time.time_ns()}; }}" for n in range(6)} | {
         "p/Makefile": "all: s0.o s1.o s2.o s3.o s4.o s5.o",
         "p/own.py": backend,
-        "p/pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]',
+        "p/pyproject.toml": '[build-system]\nrequires = ["ninja"]\nbuild-backend = "own"\nbackend-path = ["."]',
         "counting-gcc": script,
     }
     (write(tmp_path, files) / "counting-gcc").chmod(0o755)
@@ -90,3 +100,7 @@ def test_a_projects_own_parallelism_stays_within_the_budget(cli, tmp_path, monke
     signs = (tmp_path / "log").read_text().split()
     at_once = [signs[:end].count("+") - signs[:end].count("-") for end in range(len(signs))]
     assert (len(signs), max(at_once)) == (12, 2)
+
+
+def test_a_link_with_lto_gets_the_variants_jobs():
+    assert with_link_jobs(["a.o", "-flto=auto", "-o", "m.so"], 3) == ["a.o", "-flto=3", "-o", "m.so"]

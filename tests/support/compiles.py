@@ -45,7 +45,7 @@ class TorchProject:
             stand_in_torch(folder / "links", version, accelerator)
         monkeypatch.setenv("PIP_FIND_LINKS", str(folder / "links"))
 
-    def make(self, commands, files, *, torch=TORCHES[0], torches=TORCHES, cache=True, config="") -> Made:
+    def make(self, commands, files, *, torch=TORCHES[0], torches=TORCHES, cache=True, config="", jobs=2) -> Made:
         out = self.folder / uuid.uuid4().hex
         config += f'\ntorch = {list(torches)}\naccelerators = "{self.accelerator}"'
         config += f'\ncompiler-cache = {str(cache).lower()}\nenv.OBJECTS = "{out}"'
@@ -57,5 +57,6 @@ class TorchProject:
             "more-python.h": "",
         }
         only = f"*torch{torch.rpartition('.')[0]}*"
-        self.cli("build", write(self.folder / "p", own | files), "--only", only).fails(1, "the objects are made")
+        project = write(self.folder / "p", own | files)
+        self.cli("build", project, "--only", only, "--jobs", jobs).fails(1, "the objects are made")
         return Made({file.stem: file.read_bytes() for file in out.glob("*.o")}, read_journal(out))

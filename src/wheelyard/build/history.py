@@ -90,9 +90,6 @@ class History:
         with suppress(OSError, msgspec.DecodeError):
             self._by_source = msgspec.json.decode(self._file.read_bytes(), type=dict[str, list[Compile]])
 
-    def __bool__(self) -> bool:
-        return bool(self._by_source)
-
     def seconds(self, source: str) -> float | None:
         return max((sum(one.seconds.values()) for one in self._by_source.get(source, ())), default=None)
 

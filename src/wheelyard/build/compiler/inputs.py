@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from wheelyard.build.compiler import lookups, text
+from wheelyard.build.compiler.arguments import without_macros
 from wheelyard.build.compiler.origins import Origin, Origins
 from wheelyard.build.compiler.settings import LauncherSettings
 
@@ -81,12 +82,16 @@ class Preprocessed:
 
 def inputs_of(preprocessed: Preprocessed, settings: LauncherSettings) -> Inputs:
     plan = preprocessed.plan
-    driver = _preprocess(_on_no_source(plan), plan.variables).stderr
+    deciding = plan.passes[0]
+    if deciding[0] in settings.gnu and not plan.description:
+        deciding = without_macros(deciding)
+    driver = _preprocess(_on_no_source(deciding, plan.source), plan.variables).stderr
     folders = lookups.search_list(os.fsdecode(driver))
-    command = os.fsencode("\0".join([settings.toolchain, plan.description, *plan.passes[0]])) + driver
+    command = os.fsencode("\0".join([plan.description, *plan.passes[0]])) + driver
     contents = _Contents()
-    key = digest_of(neutral(command, settings), contents.digest(plan.source))
-    records = _Records(settings, key, contents)
+    setting = os.fsencode("\0".join([settings.toolchain, plan.description, *deciding])) + driver
+    key = digest_of(neutral(setting, settings), contents.digest(plan.source))
+    records = _Records(settings, digest_of(key.encode(), neutral(command, settings)), contents)
     if known := records.find():
         return known
     includes, is_known, is_listed = lookups.Includes(set(), set(), set()), True, bool(folders)
@@ -135,15 +140,15 @@ def neutral(data: bytes, settings: LauncherSettings) -> bytes:
     return data
 
 
-def _on_no_source(plan: Plan) -> list[str]:
+def _on_no_source(preprocess: list[str], source: str) -> list[str]:
     """The command that shows the flags and the search list which the compiler has now, wrappers and all."""
-    language = "c" if plan.source.endswith((".c", ".S", ".m")) else "c++"
+    language = "c" if source.endswith((".c", ".S", ".m")) else "c++"
     command = []
-    rest = iter(plan.passes[0])
+    rest = iter(preprocess)
     for argument in rest:
         if argument == "-include":
             next(rest, None)
-        elif argument != plan.source:
+        elif argument != source:
             command.append(argument)
         else:
             command += [os.devnull] if "-x" in command else ["-x", language, os.devnull]

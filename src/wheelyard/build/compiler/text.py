@@ -53,8 +53,10 @@ def read_unit(preprocessed: bytes) -> Unit:
         else:
             file, line, is_system = os.fsdecode(name), int(number), b"3" in flags
             unit.files.add(file)
-        if text.strip():
-            unit.pieces.append(Piece(file, line, is_system, text[1:]))
+        if code := text.strip():
+            # Whether blank lines or a marker stand for a gap depends on what was included in it.
+            start = text.rindex(b"\n", 0, text.index(code[:1])) + 1
+            unit.pieces.append(Piece(file, line + text.count(b"\n", 1, start), is_system, text[start:].rstrip()))
         line += text.count(b"\n")
     return unit
 
