@@ -159,10 +159,8 @@ def test_a_gap_reads_the_same_as_blank_lines_or_as_a_marker():
     assert [read_unit(way).pieces for way in ways] == [[Piece("a.h", 38, True, b"  int a;")]] * 2
 
 
-def test_a_macro_counts_only_if_the_source_uses_it(project):
-    files = HEADERS | {"a.cpp": SOURCE % (project.salt, "", "USED")}
-    flags = {"first": ["-DUSED=1", "-DOTHER"], "same": ["-D", "USED=1", "-UOTHER"], "changed": ["-DUSED=2", "-DOTHER"]}
-    given = {name: ["a.cpp", *words] for name, words in flags.items()}, files
-    made = project.make(*given)
-    assert [one.outcome for one in made.compiles] == ["miss", "hit", "miss"]
-    assert made.objects == project.make(*given, cache=False).objects
+def test_a_string_with_the_whole_path_is_not_taken_for_one_with_a_dot(project):
+    backend = BACKEND.replace("*flags], check", "*(f.replace('HERE', os.getcwd()) for f in flags)], check")
+    files = HEADERS | {"a.cpp": SOURCE % (project.salt, "const char *data = DATA;", "0"), "own.py": backend}
+    objects = project.make({"a": ["a.cpp", '-DDATA="./data"'], "b": ["a.cpp", '-DDATA="HERE/data"']}, files).objects
+    assert b"./data" in objects["a"] and b"/p/data" in objects["b"]

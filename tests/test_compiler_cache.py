@@ -81,12 +81,35 @@ def test_no_object_is_stale(build, tmp_path, change):
     assert [build(project), build(write(project, after))] == [1, 2]
 
 
+def test_a_link_among_the_system_folders_may_be_pointed_elsewhere(build, tmp_path):
+    for number in (1, 2):
+        write(tmp_path / f"v{number}", {"lib/top.h": '#include "impl.h"', "lib/impl.h": f"#define V {number}"})
+    link, prelude = tmp_path / "current", f"#include <lib/top.h>\n// {uuid.uuid4()}"
+    extension = f"extra_compile_args=['-isystem', '{link}']"
+    project = make_project(tmp_path / "p", prelude=prelude, answer="V", extension=extension)
+    for number in (1, 2):
+        link.unlink(missing_ok=True)
+        link.symlink_to(f"v{number}")
+        assert build(project) == number
+
+
+def test_the_date_in_a_macro_of_the_command_is_never_stale(build, tmp_path, monkeypatch):
+    extension = "extra_compile_args=['-I.//', '-DDAY=__DATE__']"
+    project = make_project(tmp_path / "p", prelude=f"// {uuid.uuid4()}", answer="DAY[5] - '0'", extension=extension)
+    for day in (2, 3):
+        monkeypatch.setenv("SOURCE_DATE_EPOCH", str(946_728_000 + (day - 1) * 86_400))
+        assert build(project) == day
+
+
 @pytest.mark.parametrize(
     ("text", "names"),
     [
         (b"#ifdef __has_include\n#if defined(__has_include) && __has_include(<a/b.h>)", {("a/b.h", False)}),
         (b'#define A(x) __has_include(x)\n#define B(...) A(__VA_ARGS__)\n#if B( "c.h" )', {("c.h", True)}),
         (b"#define A __has_include\n#if 1 && \\\n A(<d.h>) /* __has_include(NAME) */", {("d.h", False)}),
+        (b"\xef\xbb\xbf#if __has_include(<a.h>)", {("a.h", False)}),
+        (b'auto s = R"(\n src/*.c\n)";\n#if __has_include(<a.h>)\n/* */', {("a.h", False)}),
+        (b'char c = \'"\'; auto s = "/*";\n#if __has_include(<a.h>)\n/* */', {("a.h", False)}),
         (b"#define __has_include(x) 0", set()),
         (b"#if __has_include(NAME)", None),
         (b"#define A(x) __has_include(<sub/x>)", None),

@@ -2,7 +2,10 @@
 
 import pytest
 
+from wheelyard.build.compiler.openings import opening_of
+
 from support.compiles import BACKEND, TorchProject
+from support.projects import write
 
 # As in gcc's intrinsics, which torch's headers include.
 CLOSED_PRAGMAS = (
@@ -41,7 +44,16 @@ def test_a_header_that_enough_files_share_is_precompiled(project):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("pragma", ["pack(push, 1)", "pack(2)", "GCC visibility push(hidden)", 'GCC optimize("O0")'])
+@pytest.mark.parametrize(
+    "pragma",
+    [
+        "pack(push, 1)",
+        "pack(2)",
+        "pack(push, 1)\n#pragma pack(pop, 2)",
+        "GCC visibility push(hidden)",
+        'GCC optimize("O0")',
+    ],
+)
 def test_a_pragma_before_torchs_header_stays_in_force(project, pragma):
     sources = {f"s{n}.cpp": f'#include "common.h"\n{USER % (n, project.salt)}' for n in range(6)}
     headers = {"common.h": f"#include <string>\n#pragma {pragma}\n#include <torch/all.h>"}
@@ -66,3 +78,34 @@ def test_nothing_is_precompiled_for_few_files_or_with_cores_to_spare(project, al
     commands = {name: [name] for name in list(sources)[:2]}
     made = project.make(commands, files | {"torch-headers/torch/all.h": LARGE_HEADER}, jobs=jobs)
     assert [("precompiling" in one.seconds, one.outcome) for one in made.compiles] == [(False, "miss")] * 2
+
+
+def with_common_header(project, common, code="", **options):
+    sources = {f"s{n}.cpp": f'#include "common.h"\n{USER % (n, project.salt)}\n{code}' for n in range(5)}
+    files = sources | {"common.h": f"{common}\n#include <torch/all.h>", "torch-headers/torch/all.h": LARGE_HEADER}
+    return project.make({"s0": ["s0.cpp", "-Werror=unused-variable"]}, files, **options)
+
+
+def test_a_warning_that_was_silenced_before_the_header_stays_so(project):
+    made = with_common_header(project, '#pragma GCC diagnostic ignored "-Wunused-variable"', "void g() { int unused; }")
+    assert made.compiles[0].is_precompiled
+
+
+def test_a_warning_that_was_made_an_error_before_the_header_fails_the_compile(project):
+    with pytest.raises(AssertionError, match="unused parameter"):
+        with_common_header(project, '#pragma GCC diagnostic error "-Wunused-parameter"', "void g(int unused) {}")
+
+
+def test_debug_data_that_a_wrapper_asks_for_is_that_of_a_build_with_no_cache(project, tmp_path, monkeypatch):
+    (write(tmp_path, {"bin/g++": '#!/bin/sh\nexec g++ -g "$@"'}) / "bin/g++").chmod(0o755)
+    monkeypatch.setenv("CXX", str(tmp_path / "bin/g++"))
+    assert with_common_header(project, "").objects == with_common_header(project, "", cache=False).objects
+
+
+def test_an_opening_is_found_through_folders_that_link_to_themselves(tmp_path):
+    write(
+        tmp_path, {"a.h": '#include "lib/a.h"\n#include "alt/a.h"', "a.cpp": '#include "a.h"\n#include <torch/all.h>'}
+    )
+    for name in ("lib", "alt"):
+        (tmp_path / name).symlink_to(".")
+    assert opening_of("a.cpp").includes == ["torch/all.h"]

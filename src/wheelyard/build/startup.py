@@ -18,6 +18,8 @@ _COPIES_FILES = re.compile(
     r"|scikit_build_core/build/\w+|mesonpy/\w+|hatchling/builders/[\w/]+|flit_core/wheel|pdm/backend/(base|wheel)"
     r"|masonry/builders/\w+)\.py$"
 )
+# A launcher that waits holds about 20 MB.
+_WAITING_FOR_A_JOB = 24
 _MOST_WAITING = 128
 _FINDS_FILES = re.compile(r"/(_?distutils|setuptools(_scm)?|vcs_versioning|scikit_build_core|hatchling|flit_core)/")
 
@@ -42,7 +44,8 @@ def start(settings_file: str) -> None:
 def _watch_commands(programs: dict[str, str], ninja: dict[str, str] | None) -> None:
     import subprocess
 
-    usual = subprocess.Popen.__init__
+    # A project that asks ninja for fewer jobs than these has its reasons.
+    usual, jobs = subprocess.Popen.__init__, os.environ.get("MAX_JOBS", "")
 
     def start_wrapper(self: Any, args: Any, *rest: Any, **options: Any) -> None:
         words = [str(word) for word in args] if isinstance(args, (list, tuple)) else []
@@ -50,9 +53,9 @@ def _watch_commands(programs: dict[str, str], ninja: dict[str, str] | None) -> N
         if words and words[0] in programs:
             args = [programs[words[0]], *args[1:]]
         # As torch calls it. With all its files waiting at once, the job server can choose the longest.
-        is_torchs = words[:-1] == ["ninja", "-v", "-j"] and words[-1].isdecimal() and options.get("env")
+        is_torchs = words == ["ninja", "-v", "-j", jobs] and jobs.isdecimal() and options.get("env")
         if ninja and is_torchs and _has_only_launchers(options.get("cwd") or ".", ninja["launchers"]):
-            args = [*words[:-1], str(max(int(words[-1]), _MOST_WAITING))]
+            args = [*words[:-1], str(int(jobs) + min(int(jobs) * _WAITING_FOR_A_JOB, _MOST_WAITING))]
             options["env"] = {**options["env"], ninja["variable"]: f"{ninja['folder']}/{os.urandom(8).hex()}"}
         usual(self, args, *rest, **options)
 
@@ -62,8 +65,12 @@ def _watch_commands(programs: dict[str, str], ninja: dict[str, str] | None) -> N
 def _has_only_launchers(build_folder: str, launchers: str) -> bool:
     """A compiler that setup.py has chosen by its own path would not wait for its turn."""
     with contextlib.suppress(OSError), open(f"{build_folder}/build.ninja", "rb") as file:  # noqa: PTH123
-        compilers = re.findall(rb"^(?:cxx|nvcc|sycl) = (.*)", file.read(), re.M)
-        return bool(compilers) and all(os.fsdecode(name).lstrip("'").startswith(launchers) for name in compilers)
+        plan = os.fsdecode(file.read())
+        compilers = re.findall(r"^(?:cxx|nvcc) = '?(.*)", plan, re.M)
+        programs = set(re.findall(r"^ +command = (\S*)", plan, re.M))
+        suffixes = set(re.findall(r"^build .*\.(\w+)$", plan, re.M))
+        is_usual = programs <= {"$cxx", "$nvcc"} and suffixes <= {"c", "cc", "cpp", "cxx", "cu", "o"}
+        return is_usual and all(compiler.startswith(launchers) for compiler in compilers)
     return False
 
 

@@ -80,13 +80,6 @@ def without_threads(arguments: list[str]) -> list[str]:
     return [word for word in without_options(arguments, ("--threads", "-t")) if not re.fullmatch(r"-t\d+", word)]
 
 
-def without_macros(arguments: list[str]) -> list[str]:
-    """To gcc they mean nothing beyond the preprocessed text. After `-Xassembler`, `-D` is another tool's option."""
-    if any(map(_FOR_ANOTHER_TOOL.fullmatch, arguments)):
-        return arguments
-    return [word for word in without_options(arguments, ("-D", "-U")) if not word.startswith(("-D", "-U"))]
-
-
 def with_link_jobs(arguments: list[str], most: int) -> list[str]:
     """gcc's link-time optimiser would take every core. Its result is the same with any number."""
     if sources_of(arguments):

@@ -21,6 +21,7 @@ _UNDERSTOOD = re.compile(
     r"|-g[012]?|-f(?!profile|test-cov|stack-usage|dump|opt-info|callgraph|save-|plugin|module|pch|directives"
     r"|input-charset|record-gcc|compare-debug|syntax-only|time-|lto|preprocessed|diagnostics-format).*|[^-].*"
 )
+_DEPENDS_ON_PRECOMPILING = re.compile(rb"\.z?debug_line\0|\.gnu\.lto_")
 _FOR_THE_PREPROCESSOR = ("-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include")
 
 
@@ -66,8 +67,10 @@ class TorchCxx:
         if shortened and self._headers.is_ready:
             with suppress(StepFailed):
                 result = self._run(shortened, "-fpch-preprocess")
-                self._meter.facts["is_precompiled"] = True
-                return result
+                # A wrapper of the compiler may have added -g or -flto.
+                if not _DEPENDS_ON_PRECOMPILING.search(result.files[OBJECT]):
+                    self._meter.facts["is_precompiled"] = True
+                    return result._replace(messages=self._headers.warnings + result.messages)
         return self._run(whole)
 
     def _run(self, unit: bytes, *more: str) -> Result:

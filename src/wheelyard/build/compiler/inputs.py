@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from wheelyard.build.compiler import lookups, text
-from wheelyard.build.compiler.arguments import without_macros
 from wheelyard.build.compiler.origins import Origin, Origins
 from wheelyard.build.compiler.settings import LauncherSettings
 
@@ -82,16 +81,12 @@ class Preprocessed:
 
 def inputs_of(preprocessed: Preprocessed, settings: LauncherSettings) -> Inputs:
     plan = preprocessed.plan
-    deciding = plan.passes[0]
-    if deciding[0] in settings.gnu and not plan.description:
-        deciding = without_macros(deciding)
-    driver = _preprocess(_on_no_source(deciding, plan.source), plan.variables).stderr
+    driver = _preprocess(_on_no_source(plan), plan.variables).stderr
     folders = lookups.search_list(os.fsdecode(driver))
-    command = os.fsencode("\0".join([plan.description, *plan.passes[0]])) + driver
+    command = os.fsencode("\0".join([settings.toolchain, plan.description, *plan.passes[0]])) + driver
     contents = _Contents()
-    setting = os.fsencode("\0".join([settings.toolchain, plan.description, *deciding])) + driver
-    key = digest_of(neutral(setting, settings), contents.digest(plan.source))
-    records = _Records(settings, digest_of(key.encode(), neutral(command, settings)), contents)
+    key = digest_of(neutral(command, settings), contents.digest(plan.source))
+    records = _Records(settings, key, contents)
     if known := records.find():
         return known
     includes, is_known, is_listed = lookups.Includes(set(), set(), set()), True, bool(folders)
@@ -103,9 +98,9 @@ def inputs_of(preprocessed: Preprocessed, settings: LauncherSettings) -> Inputs:
     if not is_known or any(os.path.exists(file + suffix) for file in includes.files for suffix in _PRECOMPILED):
         return Inputs("", sorted(includes.files))
     inputs = _digested(key, sorted(includes.files), preprocessed, settings)
-    if folders and is_listed and b"__has_include" not in command:
+    if folders and is_listed and not lookups.reaches_beyond_files(command):
         with suppress(lookups.UnknownLookup, OSError):
-            texts = [command, *(read_file(file) for file in includes.files)]
+            texts = [read_file(file) for file in includes.files]
             precompiled = {file + suffix for file in includes.files for suffix in _PRECOMPILED}
             records.add(inputs, lookups.paths_tried(includes, folders, texts) | precompiled)
     return inputs
@@ -133,22 +128,22 @@ def _reads_more(preprocessed: bytes) -> bool:
 
 
 def neutral(data: bytes, settings: LauncherSettings) -> bytes:
-    """The same in every job. ccache also hashes each file that was read, as it is."""
-    data = data.replace(os.fsencode(os.getcwd()), b".").replace(os.fsencode(settings.tree), b"tree")
+    """The same in every job. A stand-in starts with a NUL, so that no text of the user's can equal it."""
+    data = data.replace(os.fsencode(os.getcwd()), b"\0cwd").replace(os.fsencode(settings.tree), b"\0tree")
     for folder, name in reversed(settings.neutral_names.items()):
-        data = data.replace(os.fsencode(folder), name.encode())
+        data = data.replace(os.fsencode(folder), b"\0" + name.encode())
     return data
 
 
-def _on_no_source(preprocess: list[str], source: str) -> list[str]:
+def _on_no_source(plan: Plan) -> list[str]:
     """The command that shows the flags and the search list which the compiler has now, wrappers and all."""
-    language = "c" if source.endswith((".c", ".S", ".m")) else "c++"
+    language = "c" if plan.source.endswith((".c", ".S", ".m")) else "c++"
     command = []
-    rest = iter(preprocess)
+    rest = iter(plan.passes[0])
     for argument in rest:
         if argument == "-include":
             next(rest, None)
-        elif argument != source:
+        elif argument != plan.source:
             command.append(argument)
         else:
             command += [os.devnull] if "-x" in command else ["-x", language, os.devnull]
@@ -193,6 +188,13 @@ class _Contents:
 
     def __init__(self) -> None:
         self._digests: dict[str, bytes] = {}
+        self._real_folders: dict[str, str] = {}
+
+    def real_path(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        return os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folders[folder], name)
 
     def digest(self, path: str) -> bytes:
         if path not in self._digests:
@@ -213,8 +215,10 @@ class _Records:
     def find(self) -> Inputs | None:
         for path in self._newest_first():
             with suppress(OSError, EOFError, ValueError, TypeError):
-                job, fields, present, absent = marshal.loads(read_file(path))
+                job, fields, present, absent, links = marshal.loads(read_file(path))
                 if any(self._contents.digest(self._here(name, job)) != was for name, was in present):
+                    continue
+                if any(self._contents.real_path(self._here(name, job)) != self._here(was, job) for name, was in links):
                     continue
                 if not any(os.access(self._here(name, job), os.F_OK) for name in absent):
                     os.utime(path)
@@ -225,10 +229,13 @@ class _Records:
     def add(self, inputs: Inputs, tried: set[str]) -> None:
         absent = {path for path in tried if not os.access(path, os.F_OK)}
         present = [(path, self._contents.digest(path)) for path in sorted(tried - absent)]
+        # gcc names a system header by its real path if that is shorter, and looks for its neighbours there.
+        read = set(inputs.files)
+        links = [(path, real) for path in tried - absent - read if (real := self._contents.real_path(path)) in read]
         os.makedirs(self._folder, exist_ok=True)
         staged = os.path.join(self._folder, f".{os.urandom(8).hex()}")
         with open(staged, "wb") as file:
-            marshal.dump((self._job, tuple(inputs), present, sorted(absent)), file)
+            marshal.dump((self._job, tuple(inputs), present, sorted(absent), links), file)
         os.replace(staged, os.path.join(self._folder, inputs.digest))
         for old in self._newest_first()[_RECORDS_FOR_A_COMMAND:]:
             os.unlink(old)

@@ -4,6 +4,7 @@ Its output depends on its command, and on what is at those paths. So while they 
 again. A header that appears, or hides another, is at one of them.
 """
 
+import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,9 @@ from typing import NamedTuple
 # and one with 2 returns from it.
 _EVENT = re.compile(rb'\n#(?: \d+ "(.*)" ([12])\b|(?:include|include_next|import) (?:<(.*?)>|"(.*?)"))')
 _SEARCH_LIST = re.compile(r'^#include "\.\.\." search starts here:$(.*?)^End of search list\.$', re.M | re.S)
-_COMMENT_OR_STRING = re.compile(rb'("(?:\\.|[^"\\\n])*")|/\*.*?\*/|//[^\n]*', re.S)
+_COMMENT_OR_LITERAL = re.compile(
+    rb"""(R"([^\s()\\"]{0,16})\(.*?\)\2"|"(?:\\.|[^"\\\n])*"|'\\?"')|/\*.*?\*/|//[^\r\n]*""", re.S
+)
 _DEFINITION = re.compile(rb"\s*#\s*define\s+(\w+)(?:\(([^)]*)\))?(.*)")
 _TEST_OF_A_NAME = re.compile(rb"\bdefined\s*(?:\(\s*\w+\s*\)|\w+)")
 _OPERAND = rb'\s*(?:(\()\s*(?:<([^>]+)>|"([^"]+)"|(\w+))?\s*(\))?)?'
@@ -65,6 +68,11 @@ def read_includes(preprocessed: bytes, source: str) -> Includes:
     return includes
 
 
+def reaches_beyond_files(command: bytes) -> bool:
+    """Through a macro that it defines."""
+    return b"__has_include" in command or bool(_NOT_FROM_FILES.search(command))
+
+
 def paths_tried(includes: Includes, folders: Iterable[str], texts: list[bytes]) -> set[str]:
     """`texts` are those of the files that were read. A missing folder stands for all that would be in it."""
     suspects = [text for text in texts if b"__DATE__" in text or b"__TIME" in text or b"embed" in text]
@@ -107,7 +115,7 @@ def _probed_names(texts: list[bytes]) -> set[tuple[str, bool]]:
         seen.add(probe := probes.pop())
         for line in _lines_with(probe, texts):
             definition = _DEFINITION.fullmatch(line)
-            if not definition and not re.match(rb"\s*#\s*(?:el)?if\b", line):
+            if not definition and not re.search(rb"\b" + probe + rb"\s*\(|#\s*(?:el)?if\b", line):
                 continue
             parameters = set(re.findall(rb"\w+", definition[2] or b"")) if definition else set()
             parameters |= {b"__VA_ARGS__"}
@@ -129,5 +137,5 @@ def _lines_with(word: bytes, texts: list[bytes]) -> Iterator[bytes]:
 
 
 def _without_comments(text: bytes) -> bytes:
-    joined = text.replace(b"\\\r\n", b"").replace(b"\\\n", b"")
-    return _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", joined)
+    joined = text.removeprefix(codecs.BOM_UTF8).replace(b"\\\r\n", b"").replace(b"\\\n", b"")
+    return _COMMENT_OR_LITERAL.sub(lambda match: match[1] or b" ", joined)

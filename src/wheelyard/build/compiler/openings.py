@@ -29,7 +29,7 @@ def opening_of(source: str) -> Opening:
 
 def _includes(file: str, seen: set[str]) -> Iterator[str]:
     for angled, quoted in _INCLUDE.findall(_code(file)):
-        nearby = os.path.normpath(os.path.join(os.path.dirname(file), os.fsdecode(quoted)))
+        nearby = os.path.realpath(os.path.join(os.path.dirname(file), os.fsdecode(quoted)))
         if not os.path.isfile(nearby):
             yield os.fsdecode(angled or quoted)
         elif nearby not in seen:

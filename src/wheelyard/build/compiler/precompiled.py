@@ -5,7 +5,7 @@ import re
 
 from wheelyard.build.compiler import text
 from wheelyard.build.compiler.call import Call
-from wheelyard.build.compiler.inputs import digest_of, locked, write_file
+from wheelyard.build.compiler.inputs import digest_of, locked, read_file, write_file
 from wheelyard.build.compiler.inspection import Inspection, name_of
 from wheelyard.build.compiler.meter import Meter, StepFailed
 from wheelyard.build.compiler.openings import opening_of
@@ -14,8 +14,10 @@ from wheelyard.build.compiler.origins import Origin, Origins
 _PRAGMA = re.compile(rb"\n#pragma\s+(.*)")
 _ONLY_PRAGMAS = re.compile(rb"(?:\s*#pragma .*$)+\s*", re.M)
 _PASSING_PRAGMA = re.compile(
-    rb"(?:GCC\s+)?(?:diagnostic|unroll|ivdep|system_header|once|message|warning|clang|omp\s+(?!decl|beg|req))"
+    rb"(?:GCC\s+)?(?:diagnostic\s+(?:push|pop|ignored)|unroll|ivdep|system_header|once|message|warning|clang|omp\s+(?!decl|beg|req))"
 )
+_PLAIN_PACK = re.compile(rb"pack\s*\(\s*(?:pop|push|(?:push\s*,\s*)?(?:1|2|4|8|16))?\s*\)\s*")
+_DIAGNOSTIC = re.compile(rb"\n(#pragma\s+GCC\s+diagnostic\s+(\w+).*)")
 # A precompiled header costs about two compiles of its text, and saves each file half of one.
 _FEWEST_LATER_FILES = 4
 _SMALLEST_HEADER = 1 << 20
@@ -43,11 +45,17 @@ class SharedHeaders:
         if not os.path.exists(f"{self._path}.begun") and not _leaves_a_pragma_in_force(header) and self._pays():
             self._precompile(header)
         start = text.first_line(self._source) + b'#pragma GCC pch_preprocess "%s.gch"\n' % os.fsencode(self._path)
-        return start + text.joined(self._source, pieces[count:]) if os.path.exists(f"{self._path}.begun") else b""
+        if not os.path.exists(f"{self._path}.begun"):
+            return b""
+        return start + text.joined(self._source, [_silenced_by(header), *pieces[count:]])
 
     @property
     def is_ready(self) -> bool:
         return os.path.exists(f"{self._path}.gch")
+
+    @property
+    def warnings(self) -> bytes:
+        return read_file(f"{self._path}.warnings")
 
     def wait(self) -> None:
         """Until the source that is making this one's header has ended, one way or another."""
@@ -77,7 +85,7 @@ class SharedHeaders:
             write_file(f"{path}.begun", header)
             command = [*self._compiler, "-fpreprocessed", "-x", "c++-header", f"{path}.begun", "-o", f"{path}.new"]
             try:
-                self._meter.run("precompiling", command, self._call.variables)
+                write_file(f"{path}.warnings", self._meter.run("precompiling", command, self._call.variables))
             except StepFailed:
                 return
             os.rename(f"{path}.new", f"{path}.gch")
@@ -103,12 +111,27 @@ def _however_reached(piece: text.Piece) -> text.Piece:
     return piece
 
 
+def _silenced_by(header: bytes) -> text.Piece:
+    """The pragmas that silence warnings after it, which gcc would forget."""
+    levels: list[list[bytes]] = [[]]
+    for line, action in _DIAGNOSTIC.findall(header):
+        if action == b"push":
+            levels.append([line])
+        elif action == b"pop":
+            levels = levels[:-1] or [[]]
+        else:
+            levels[-1].append(line)
+    return text.Piece("<built-in>", 1, True, b"\n".join(line for level in levels for line in level))
+
+
 def _leaves_a_pragma_in_force(header: bytes) -> bool:
     """gcc forgets those at the end of a precompiled header."""
     depths = {b"visibility": 0, b"pack": 0, b"options": 0}
     for pragma in _PRAGMA.findall(header):
         if _PASSING_PRAGMA.match(pragma):
             continue
+        if pragma.startswith(b"pack") and not _PLAIN_PACK.fullmatch(pragma):
+            return True
         words = re.findall(rb"[a-z]+", pragma.partition(b'"')[0])
         stack = next((name for name in depths if name in words), b"options")
         if b"push" in words:
