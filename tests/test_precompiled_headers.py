@@ -33,6 +33,7 @@ def project(cli, tmp_path, monkeypatch):
     return TorchProject(cli, tmp_path, monkeypatch)
 
 
+@pytest.mark.heavy
 def test_a_header_that_enough_files_share_is_precompiled(project):
     """Its objects are those of a build with no cache, and a file that sets the header up otherwise does without."""
     sources = {f"s{n}.cpp": f"#include <torch/all.h>\n{USER % (n, project.salt)}" for n in range(7)}
@@ -86,16 +87,19 @@ def with_common_header(project, common, code="", **options):
     return project.make({"s0": ["s0.cpp", "-Werror=unused-variable"]}, files, **options)
 
 
+@pytest.mark.heavy
 def test_a_warning_that_was_silenced_before_the_header_stays_so(project):
     made = with_common_header(project, '#pragma GCC diagnostic ignored "-Wunused-variable"', "void g() { int unused; }")
     assert made.compiles[0].is_precompiled
 
 
+@pytest.mark.heavy
 def test_a_warning_that_was_made_an_error_before_the_header_fails_the_compile(project):
     with pytest.raises(AssertionError, match="unused parameter"):
         with_common_header(project, '#pragma GCC diagnostic error "-Wunused-parameter"', "void g(int unused) {}")
 
 
+@pytest.mark.heavy
 def test_debug_data_that_a_wrapper_asks_for_is_that_of_a_build_with_no_cache(project, tmp_path, monkeypatch):
     (write(tmp_path, {"bin/g++": '#!/bin/sh\nexec g++ -g "$@"'}) / "bin/g++").chmod(0o755)
     monkeypatch.setenv("CXX", str(tmp_path / "bin/g++"))
