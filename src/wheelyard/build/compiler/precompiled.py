@@ -44,9 +44,9 @@ class SharedHeaders:
         self._path = os.path.join(self._folder, digest_of(header, os.fsencode("\0".join(self._compiler))))
         if not os.path.exists(f"{self._path}.begun") and not _leaves_a_pragma_in_force(header) and self._pays():
             self._precompile(header)
-        start = text.first_line(self._source) + b'#pragma GCC pch_preprocess "%s.gch"\n' % os.fsencode(self._path)
         if not os.path.exists(f"{self._path}.begun"):
             return b""
+        start = text.first_line(self._source) + b'#pragma GCC pch_preprocess "%s.gch"\n' % os.fsencode(self._path)
         return start + text.joined(self._source, [_silenced_by(header), *pieces[count:]])
 
     @property

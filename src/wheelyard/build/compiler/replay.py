@@ -79,17 +79,14 @@ class Replay:
     def _host(self) -> bytes:
         before = set(os.listdir(self._steps.folder))
         program, *arguments = self._steps.host
-        maps = path_maps(self._settings) if self._is_among(program, self._settings.maps_paths) else []
-        tuning = [LATE_COLLECTION] if self._is_among(program, self._settings.gnu) else []
+        compiler = os.path.realpath(shutil.which(program, path=self._variables.get("PATH")) or program)
+        maps = path_maps(self._settings) if compiler in map(os.path.realpath, self._settings.maps_paths) else []
+        tuning = [LATE_COLLECTION] if compiler in map(os.path.realpath, self._settings.gnu) else []
         messages = self._run([program, *maps, *tuning, *arguments], "compiler")
         # nvcc would have put anything else beside the object.
         if set(os.listdir(self._steps.folder)) != before | {OBJECT}:
             raise NotReplayable
         return messages
-
-    def _is_among(self, compiler: str, compilers: list[str]) -> bool:
-        found = shutil.which(compiler, path=self._variables.get("PATH")) or compiler
-        return os.path.realpath(found) in map(os.path.realpath, compilers)
 
     def _words_of(self, command: list[str]) -> list[bytes]:
         """With the contents of the step's inputs, and not their names, which follow the architectures."""
